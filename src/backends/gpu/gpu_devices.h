@@ -1,0 +1,40 @@
+// Finding and opening GPUs of either vendor.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace ruddle::gpu {
+
+struct GpuOptions {
+  enum class Operands { kBest, kF16, kInt8 };
+  Operands prefill_operands = Operands::kBest;  // kBest follows the GPU family's table.
+  bool record_steps = true;                     // Replay decode steps as graphs.
+};
+
+struct GpuCandidate {
+  DeviceInfo info;
+  bool usable = false;
+  std::string reason;  // Why it is or isn't usable, with the remedy.
+};
+
+struct GpuSurvey {
+  std::vector<GpuCandidate> candidates;  // The best first.
+  // Signs of a GPU that can't be reached, each with its remedy. Empty on a machine without one.
+  std::vector<std::string> problems;
+};
+
+// Never throws for a missing driver, and allocates nothing on any card.
+GpuSurvey survey_gpus();
+
+// `id` is "hip:N" or "cuda:N". Fails with the reason if that card is absent or unusable.
+std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options = {});
+
+// The targets whose kernels this binary holds.
+std::vector<std::string> built_targets();
+
+}  // namespace ruddle::gpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace ruddle {
+
+inline constexpr uint64_t kKiB = 1024;
+inline constexpr uint64_t kMiB = 1024 * kKiB;
+inline constexpr uint64_t kGiB = 1024 * kMiB;
+
+// "512 B", "3.5 MiB", "4.4 GiB".
+std::string format_bytes(uint64_t bytes);
+
+}  // namespace ruddle

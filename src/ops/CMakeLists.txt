@@ -1,0 +1,4 @@
+ruddle_library(ops
+  SOURCES
+    program.cpp
+  USES ruddle_quant)

@@ -1,0 +1,78 @@
+// Where a Program runs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ops/program.h"
+#include "ops/step.h"
+
+namespace ruddle {
+
+// The largest step that a backend will see. All its memory is sized from these when it loads.
+struct StepLimits {
+  int rows = 512;
+  int outputs = 1;
+  int sequences = 1;
+  int pages = 1;               // In the pool.
+  int pages_per_sequence = 1;  // At most `pages`.
+  int adjustments = 4096;      // Summed over the outputs.
+};
+
+struct Footprint {
+  uint64_t weights_bytes = 0;
+  uint64_t cache_bytes = 0;
+  uint64_t scratch_bytes = 0;
+
+  uint64_t total() const { return weights_bytes + cache_bytes + scratch_bytes; }
+};
+
+// A loaded Program with its buffers and its cache. One thread uses it at a time.
+class Backend {
+ public:
+  static constexpr int kStepsInFlight = 2;
+
+  virtual ~Backend() = default;
+
+  // Queues a step; a backend without a queue runs it at once. At most kStepsInFlight await collect().
+  virtual void submit(const Step& step) = 0;
+  // Waits for the oldest submitted step.
+  virtual StepResult collect() = 0;
+
+  // For checking ops one at a time, with no step in flight. Values are the first rows, [rows][width].
+  virtual void write_buffer(BufferId buffer, std::span<const float> values) = 0;
+  virtual std::vector<float> read_buffer(BufferId buffer, int rows) = 0;
+
+  StepResult run(const Step& step) {
+    submit(step);
+    return collect();
+  }
+};
+
+struct DeviceInfo {
+  enum class Kind { kReference, kCpu, kGpu };
+  Kind kind = Kind::kCpu;
+  std::string id;      // As --device spells it: "cpu", "reference", "hip:0", "cuda:0".
+  std::string name;    // "AMD Radeon RX 7900 XTX"
+  std::string target;  // The kernels it runs: "gfx1100", "sm_90", "avx2".
+  uint64_t memory_bytes = 0;
+  uint64_t free_bytes = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  // What load() would take. Touches neither the weights' bytes nor the hardware.
+  virtual Footprint footprint(const Program& program, const StepLimits& limits) const = 0;
+  // The Program and this Device outlive the backend.
+  virtual std::unique_ptr<Backend> load(const Program& program, const StepLimits& limits) = 0;
+  // Bytes a second, streaming a buffer far larger than the caches. Call it with nothing loaded.
+  virtual double measure_read_bandwidth() = 0;
+};
+
+}  // namespace ruddle

@@ -1,0 +1,143 @@
+// A model's forward pass, as a short list of coarse ops that any backend can run.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "quant/weight_type.h"
+
+namespace ruddle {
+
+// A view of a tensor in its GGUF layout: [rows][columns]. A vector has one row, and may be of any type.
+// The bytes outlive the Program and its backends. The name identifies the tensor: tied weights share it.
+struct Weight {
+  std::string name;
+  WeightType type = WeightType::kF32;
+  int rows = 0;
+  int columns = 0;
+  const std::byte* data = nullptr;
+
+  size_t bytes() const { return row_bytes(type, columns) * rows; }
+  const std::byte* row(int index) const { return data + row_bytes(type, columns) * index; }
+  std::vector<float> to_floats() const;
+};
+
+// Activations: f32 [rows][width]. An op's input and output are different buffers, with the same kind of
+// rows except in SelectOutputs.
+struct Buffer {
+  enum class Rows { kTokens, kOutputs };  // One row for each token of the step, or for each output.
+  std::string name;
+  int width = 0;
+  Rows rows = Rows::kTokens;
+};
+using BufferId = int;  // An index into Program::buffers.
+
+// x / sqrt(mean(x^2) + epsilon) * weight
+struct RmsNorm {
+  Weight weight;
+  float epsilon = 0;
+};
+
+// out[row] = table[token of row]
+struct Embed {
+  Weight table;
+  BufferId out = 0;
+};
+
+// out = (or +=) the segments' weight * norm(in) + bias, side by side. Each segment has its own format.
+struct Project {
+  struct Segment {
+    Weight weight;
+    std::optional<Weight> bias;
+  };
+  BufferId in = 0;
+  std::optional<RmsNorm> norm;
+  std::vector<Segment> segments;
+  BufferId out = 0;
+  bool add_to_out = false;
+};
+
+// out = silu(gate * norm(in)) * (up * norm(in)). The two weights may differ in format.
+struct GatedProject {
+  BufferId in = 0;
+  std::optional<RmsNorm> norm;
+  Weight gate;
+  Weight up;
+  BufferId out = 0;
+};
+
+// What one attention layer keeps for each token.
+struct CacheLayer {
+  int kv_heads = 0;
+  int head_size = 0;
+};
+
+// Pair i of a head turns by position * frequencies[i] radians and is multiplied by `magnitude`.
+// Channels past 2 * frequencies.size() are left alone.
+struct Rope {
+  enum class Pairing { kAdjacent, kHalves };  // (2i, 2i + 1), or (i, i + frequencies.size()).
+  Pairing pairing = Pairing::kAdjacent;
+  std::vector<float> frequencies;
+  float magnitude = 1;
+};
+
+// qkv is [heads + 2 * kv_heads][head_size]. Norms each head of Q and K, turns them, and writes K and V to
+// the cache as f16. Q stays in place; the K and V parts of the buffer are undefined afterwards.
+struct RopeStore {
+  BufferId qkv = 0;
+  int heads = 0;
+  int cache_layer = 0;  // An index into Program::cache_layers.
+  int rope = 0;         // An index into Program::ropes.
+  std::optional<RmsNorm> query_norm;
+  std::optional<RmsNorm> key_norm;
+};
+
+// Causal softmax(scale * Q K^T) V over the sequence's pages. Q is the start of each row of `query`, and
+// out is [heads][head_size]. Head h reads KV head h / (heads / kv_heads).
+struct Attention {
+  BufferId query = 0;
+  int heads = 0;
+  int cache_layer = 0;
+  float scale = 1;
+  int window = 0;  // If positive, a token sees only this many positions, its own included.
+  BufferId out = 0;
+};
+
+// out[i] = in[row of output i]
+struct SelectOutputs {
+  BufferId in = 0;
+  BufferId out = 0;
+};
+
+// Picks a token for each output as ops/sampling.h defines, and hands out the logits where asked.
+// Comes last in a Program. The buffer is undefined afterwards.
+struct Sample {
+  BufferId logits = 0;
+  int choices = 0;  // Only ids below this are picked; the rest of the row is padding.
+};
+
+struct Op {
+  std::variant<Embed, Project, GatedProject, RopeStore, Attention, SelectOutputs, Sample> kind;
+  int device = 0;  // An index into the plan's devices.
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<CacheLayer> cache_layers;
+  std::vector<Rope> ropes;
+  std::vector<Op> ops;
+
+  BufferId add_buffer(std::string name, int width, Buffer::Rows rows = Buffer::Rows::kTokens);
+  // Each tensor once, in order of first use.
+  std::vector<const Weight*> weights() const;
+  // The Sample op, or null in a Program without one.
+  const Sample* sample() const;
+};
+
+std::vector<const Weight*> weights_of(const Op& op);
+
+}  // namespace ruddle
