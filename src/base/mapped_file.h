@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "base/file.h"
+
+namespace ruddle {
+
+struct MappingOptions {
+  bool mmap = true;    // False reads the file into memory instead.
+  bool mlock = false;  // Keeps it from being paged out.
+};
+
+// A whole file, read-only, at a page-aligned address that a move doesn't change.
+class MappedFile {
+ public:
+  explicit MappedFile(Path path, MappingOptions options = {});
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&&) = delete;
+  ~MappedFile();
+
+  const Path& path() const { return path_; }
+  std::span<const std::byte> bytes() const { return {data_, size_}; }
+
+  // Starts reading the file in the background.
+  void prefetch() const;
+
+ private:
+  Path path_;
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Takes `bytes` out of this process's resident set, for when a GPU has its copy. They stay readable, and
+// come back from the file when touched. Does nothing to memory that isn't part of a MappedFile, or is locked.
+void release_mapped_pages(std::span<const std::byte> bytes);
+
+}  // namespace ruddle

@@ -1,0 +1,52 @@
+// A GGUF file, checked and recorded as a Program.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "formats/gguf.h"
+#include "ops/program.h"
+
+namespace ruddle {
+
+struct ModelInfo {
+  std::string architecture;  // "qwen2"
+  std::string name;          // The file's general.name, or else its stem.
+  std::string description;   // "qwen2 7.6B Q4_K_M"
+  int layers = 0;
+  int trained_context = 0;
+  int vocabulary_size = 0;  // The width of the logits. Sample::choices leaves out padding.
+  uint64_t parameters = 0;
+  uint64_t weights_bytes = 0;
+};
+
+// What the model's author recommends, from the general.sampling.* keys.
+struct SamplingDefaults {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repeat_penalty;
+  std::optional<int> repeat_last_n;
+};
+
+// Every size and shape in the Program is consistent, so backends need not check them again. Its weights
+// point into the file, and stay valid when the Model moves.
+class Model {
+ public:
+  explicit Model(Gguf gguf);
+
+  const Gguf& gguf() const { return gguf_; }
+  const ModelInfo& info() const { return info_; }
+  const Program& program() const { return program_; }
+  const SamplingDefaults& sampling_defaults() const { return sampling_defaults_; }
+
+ private:
+  Gguf gguf_;
+  ModelInfo info_;
+  Program program_;
+  SamplingDefaults sampling_defaults_;
+};
+
+}  // namespace ruddle

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/file.h"
+
+namespace ruddle {
+
+// Turns what a user typed as MODEL into a path for Gguf to open. That is a GGUF file, a folder of its
+// shards, a Hugging Face folder or hf:owner/repo[:QUANT]. The last two are downloaded and converted into the
+// store as needed, with progress on standard error.
+Path resolve_model(std::string_view model);
+
+// Like resolve_model, but stops before converting: a Hugging Face folder, downloaded if `source` is hf:...
+Path resolve_checkpoint(std::string_view source);
+
+}  // namespace ruddle
