@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ruddle {
+
+class GgufFile;
+struct PreTokenizer;
+
+using TokenId = int32_t;
+
+// Optional keys that Ruddle's converter adds to GGUF's own, for what those can't say.
+inline constexpr std::string_view kEndTokensKey = "tokenizer.ggml.eos_token_ids";       // array of int32
+inline constexpr std::string_view kNfcKey = "tokenizer.ggml.normalize_nfc";             // bool
+inline constexpr std::string_view kIgnoreMergesKey = "tokenizer.ggml.ignore_merges";    // bool
+inline constexpr std::string_view kPrependSchemeKey = "tokenizer.ggml.prepend_scheme";  // Metaspace's string
+
+// The values of tokenizer.ggml.token_type.
+enum class TokenKind : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+
+enum class TokenizerModel { kSentencePiece, kBytePairs };
+
+// Where SentencePiece puts a space in front of text.
+enum class SpacePrefix {
+  kNever,
+  kAlways,          // at the start and after each special token, as SentencePiece itself does
+  kWhereMissing,    // the same, unless a space is there: Metaspace's "always"
+  kFirstIfMissing,  // at the very start only, unless a space is there: Metaspace's "first"
+};
+
+// A tokenizer's description, as plain data.
+struct Vocabulary {
+  TokenizerModel model = TokenizerModel::kBytePairs;
+  std::vector<std::string> tokens;  // [token], spelled as in the file
+  std::vector<TokenKind> kinds;     // [token]
+
+  // SentencePiece only.
+  std::vector<float> scores;  // [token]
+  SpacePrefix space_prefix = SpacePrefix::kNever;
+
+  // Byte pairs only.
+  std::vector<std::string> merges;  // "left right", best first
+  const PreTokenizer* pre_tokenizer = nullptr;
+  bool ignore_merges = false;
+
+  bool nfc = false;
+  bool add_bos = false;
+  std::optional<TokenId> bos;
+  std::optional<TokenId> eos;
+  std::optional<TokenId> unknown;
+  std::optional<TokenId> padding;
+  // Each ends generation and is not printed. ChatTemplate::end_tokens() adds the template's own.
+  std::vector<TokenId> end_tokens;
+
+  int size() const { return static_cast<int>(tokens.size()); }
+  // Ids from here on are padding, and must never be sampled.
+  int sampled_size() const;
+};
+
+struct VocabularyOptions {
+  // Replaces the file's tokenizer.ggml.pre when not empty.
+  std::string pre_tokenizer;
+
+  // Takes the value of one --override-kv flag, "tokenizer.ggml.pre=str:NAME", and refuses any other key.
+  void apply_override(std::string_view assignment);
+};
+
+Vocabulary read_vocabulary(const GgufFile& file, const VocabularyOptions& options = {});
+
+}  // namespace ruddle
