@@ -1,0 +1,10 @@
+// Each command adds its flags to the command line, parses it and does its work. It fails by throwing.
+#pragma once
+
+#include "cli/command_line.h"
+
+namespace ruddle::cli {
+
+// In the order of `ruddle --help`.
+
+}  // namespace ruddle::cli

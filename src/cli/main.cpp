@@ -1,0 +1,79 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+
+namespace ruddle::cli {
+namespace {
+
+enum ExitStatus { kDone = 0, kFailed = 1, kWrongUsage = 2 };
+
+struct Command {
+  std::string name;
+  void (*run)(CommandLine&);
+  std::string summary;
+};
+
+const std::vector<Command> kCommands = {
+    // Name, function, summary.
+};
+
+void print_usage(std::FILE* stream) {
+  fmt::print(stream, "Ruddle runs GGUF language models on AMD GPUs, NVIDIA GPUs and CPUs.\n\n");
+  fmt::print(stream, "Usage: ruddle COMMAND [flags]\n\n");
+  for (const Command& command : kCommands) fmt::print(stream, "  {:<12}{}\n", command.name, command.summary);
+  fmt::print(stream,
+             "\n`ruddle COMMAND --help` lists a command's flags, and `ruddle --version` the version.\n");
+}
+
+void dispatch(const std::string& name, std::vector<std::string> arguments) {
+  if (name == "-h" || name == "--help" || name == "help") {
+    print_usage(stdout);
+  } else if (name == "--version") {
+    fmt::print("ruddle {}\n", RUDDLE_VERSION);
+  } else {
+    const auto command = std::ranges::find(kCommands, name, &Command::name);
+    if (command == kCommands.end()) fail_usage("unknown command '{}'; `ruddle --help` lists them", name);
+    CommandLine line(name, command->summary, std::move(arguments));
+    command->run(line);
+  }
+  if (std::fflush(stdout) != 0 || std::ferror(stdout))
+    fail("can't write to standard output; is the disk full?");
+}
+
+// Messages quote files and arguments, whose control characters must not break the line or drive the terminal.
+int report(std::string_view message, ExitStatus status) noexcept {
+  std::fflush(stdout);
+  std::fputs("error: ", stderr);
+  for (const unsigned char byte : message) std::fputc(byte < ' ' || byte == 0x7F ? ' ' : byte, stderr);
+  std::fputc('\n', stderr);
+  return status;
+}
+
+}  // namespace
+}  // namespace ruddle::cli
+
+int main(int argc, char** argv) {
+  using namespace ruddle::cli;
+  try {
+    if (argc < 2) {
+      print_usage(stderr);
+      return kWrongUsage;
+    }
+    dispatch(argv[1], {argv + 2, argv + argc});
+    return kDone;
+  } catch (const HelpShown&) {
+    return kDone;
+  } catch (const UsageError& error) {
+    return report(error.what(), kWrongUsage);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory; close other programs, or use a smaller model or context (-c)", kFailed);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFailed);
+  }
+}

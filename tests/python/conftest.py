@@ -1,0 +1,104 @@
+"""Fixtures for driving the `ruddle` binary. Those that need something from outside skip without it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Ruddle:
+    """Runs the binary with a model store of its own."""
+
+    def __init__(self, binary, home):
+        self.binary = binary
+        self.home = home
+        self.env = {**os.environ, "RUDDLE_HOME": str(home)}
+
+    def __call__(self, *args, status=0, stdin="", env=None, timeout=300):
+        """Checks the exit status, unless it is None. The output is strict UTF-8, with newlines untouched."""
+        result = subprocess.run(
+            [self.binary, *map(str, args)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            env={**self.env, **(env or {})},
+            timeout=timeout,
+        )
+        result.stdout = result.stdout.decode()
+        result.stderr = result.stderr.decode(errors="replace")
+        assert status is None or result.returncode == status, result.stderr
+        return result
+
+    def error(self, *args, status=1, **options):
+        """Runs a command that must fail, and returns its error, which must be one line and come last."""
+        lines = self(*args, status=status, **options).stderr.splitlines()
+        assert [line for line in lines if line.startswith("error: ")] == lines[-1:] != [], lines
+        return lines[-1].removeprefix("error: ")
+
+
+def folder_from_environment(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    folder = Path(os.environ[variable]).resolve()
+    assert folder.is_dir(), f"{variable} names {folder}, which is not a folder"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ruddle_binary():
+    binary = Path(os.environ.get("RUDDLE_BINARY") or ROOT / "build" / "ruddle").resolve()
+    assert binary.is_file(), f"{binary} is missing; run `make`, or set RUDDLE_BINARY"
+    return binary
+
+
+@pytest.fixture
+def ruddle(ruddle_binary, tmp_path_factory):
+    return Ruddle(ruddle_binary, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def session_ruddle(ruddle_binary, tmp_path_factory):
+    """For fixtures that outlive one test."""
+    return Ruddle(ruddle_binary, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """A folder with llama.cpp's vocabulary tests in vocab/ and published chat templates in templates/."""
+    return folder_from_environment("RUDDLE_TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The folder of llama.cpp's binaries."""
+    return folder_from_environment("RUDDLE_LLAMA_CPP")
+
+
+@pytest.fixture(scope="session")
+def smollm_folder():
+    """The Hugging Face folder of a small trained chat model, from the hub's cache if it is there."""
+    hub = pytest.importorskip("huggingface_hub")
+    names = ["config.json", "generation_config.json", "model.safetensors"]
+    names += ["special_tokens_map.json", "tokenizer.json", "tokenizer_config.json"]
+    cached = [hub.try_to_load_from_cache(SMALL_CHAT_MODEL, name) for name in names]
+    if all(isinstance(path, str) for path in cached):
+        return Path(cached[0]).parent
+    try:
+        folder = Path(hub.snapshot_download(SMALL_CHAT_MODEL, allow_patterns=names))
+    except Exception as error:  # The hub's client and its HTTP library each have errors of their own.
+        pytest.skip(f"can't download {SMALL_CHAT_MODEL}: {error}")
+    if not all((folder / name).exists() for name in names):
+        pytest.skip(f"can't finish downloading {SMALL_CHAT_MODEL}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smollm_f16(session_ruddle, smollm_folder, tmp_path_factory):
+    """That model as an F16 GGUF file."""
+    path = tmp_path_factory.mktemp("smollm") / "smollm-f16.gguf"
+    session_ruddle("convert", smollm_folder, "-o", path, "--type", "f16")
+    yield path
+    path.unlink()
