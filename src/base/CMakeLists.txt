@@ -1,7 +1,12 @@
 ruddle_library(base
   SOURCES
+    cpu_count.cpp
+    cpu_features.cpp
     environment.cpp
     error.cpp
     log.cpp
+    system_files.cpp
+    system_memory.cpp
+    thread_pool.cpp
     units.cpp
   USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
