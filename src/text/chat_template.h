@@ -31,8 +31,8 @@ class ChatTemplate {
   // `name`, such as a file's path, locates errors.
   ChatTemplate(std::string_view source, std::string name, const Tokenizer& tokenizer);
   // The model's own template. Fails, naming the remedies, if it has none.
-  static ChatTemplate from_model(const GgufFile& file, const Tokenizer& tokenizer);
-  static bool is_in(const GgufFile& file);
+  static ChatTemplate from_model(const Metadata& metadata, const Tokenizer& tokenizer);
+  static bool is_in(const Metadata& metadata);
 
   // `messages` is an array of objects such as {"role": "user", "content": "Hi"}.
   MarkedText render(const nlohmann::ordered_json& messages, const ChatOptions& options = {}) const;

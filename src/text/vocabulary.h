@@ -8,7 +8,7 @@
 
 namespace ruddle {
 
-class GgufFile;
+class Metadata;
 struct PreTokenizer;
 
 using TokenId = int32_t;
@@ -61,14 +61,6 @@ struct Vocabulary {
   int sampled_size() const;
 };
 
-struct VocabularyOptions {
-  // Replaces the file's tokenizer.ggml.pre when not empty.
-  std::string pre_tokenizer;
-
-  // Takes the value of one --override-kv flag, "tokenizer.ggml.pre=str:NAME", and refuses any other key.
-  void apply_override(std::string_view assignment);
-};
-
-Vocabulary read_vocabulary(const GgufFile& file, const VocabularyOptions& options = {});
+Vocabulary read_vocabulary(const Metadata& metadata);
 
 }  // namespace ruddle
