@@ -1,3 +1,5 @@
+add_subdirectory(host)
 add_subdirectory(reference)
 add_subdirectory(cpu)
 add_subdirectory(gpu)
+add_subdirectory(harness)

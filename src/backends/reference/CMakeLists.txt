@@ -1,0 +1,5 @@
+ruddle_library(reference
+  SOURCES
+    reference_device.cpp
+    reference_sampler.cpp
+  USES ruddle_host)

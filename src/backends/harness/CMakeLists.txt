@@ -1,0 +1,22 @@
+ruddle_library(harness
+  SOURCES
+    attention_checks.cpp
+    comparison.cpp
+    harness.cpp
+    model_checks.cpp
+    projection_checks.cpp
+    random_data.cpp
+    sampling_checks.cpp
+    timing.cpp
+  USES ruddle_reference)
+
+add_executable(ruddle-ops ops_main.cpp)
+target_link_libraries(ruddle-ops PRIVATE ruddle_harness)
+if(TARGET ruddle_cpu)
+  target_link_libraries(ruddle-ops PRIVATE ruddle_cpu)
+  target_compile_definitions(ruddle-ops PRIVATE RUDDLE_OPS_HAS_CPU)
+endif()
+if(TARGET ruddle_gpu)
+  target_link_libraries(ruddle-ops PRIVATE ruddle_gpu)
+  target_compile_definitions(ruddle-ops PRIVATE RUDDLE_OPS_HAS_GPU)
+endif()

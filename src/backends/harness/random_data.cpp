@@ -1,0 +1,113 @@
+#include "backends/harness/random_data.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+namespace ruddle::harness {
+namespace {
+
+constexpr float kUniformWidth = 3.46F;  // Of a uniform distribution with deviation 1.
+
+void set_value(float& stored, float value) { stored = value; }
+void set_value(Half& stored, float value) { stored = to_half(value); }
+void set_value(BFloat16& stored, float value) { stored = to_bfloat16(value); }
+
+// Replaces a block's floating-point fields, where random bits could be NaN or absurdly large.
+template <class Block>
+void set_floats(Block& block, float deviation, RandomData& random) {
+  if constexpr (!Block::kQuantized) {
+    set_value(block.value, deviation * random.normal());
+  } else {
+    const float range = deviation * kUniformWidth * random.uniform(0.5F, 1.5F);
+    const float step = range / (1 << Block::kBits);
+    const float centre = range * random.uniform(0.4F, 0.6F);
+    const float sign = random.below(2) == 0 ? 1 : -1;
+    if constexpr (requires { block.scales.minimum_step; }) {
+      block.scales.step = to_half(step / 48);
+      block.scales.minimum_step = to_half(centre / 48);
+    } else if constexpr (requires { block.scales; }) {
+      block.step = to_half(sign * step / 74);
+    } else if constexpr (Block::kHasOffset) {
+      block.step = to_half(step);
+      block.minimum = to_half(-centre);
+    } else {
+      block.step = to_half(sign * step);
+    }
+  }
+}
+
+}  // namespace
+
+// SplitMix64.
+uint64_t RandomData::bits() {
+  uint64_t mixed = state_ += 0x9E3779B97F4A7C15;
+  mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9;
+  mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB;
+  return mixed ^ (mixed >> 31);
+}
+
+int RandomData::below(int bound) { return static_cast<int>(bits() % bound); }
+
+float RandomData::uniform(float low, float high) {
+  return low + (high - low) * static_cast<float>(bits() >> 40) * 0x1p-24F;
+}
+
+// The sum of four uniform values is close enough, and needs no library function.
+float RandomData::normal() {
+  const uint64_t word = bits();
+  const uint64_t sum = (word & 0xFFFF) + (word >> 16 & 0xFFFF) + (word >> 32 & 0xFFFF) + (word >> 48);
+  return (static_cast<float>(sum) * 0x1p-16F - 2) * kUniformWidth / 2;
+}
+
+std::vector<float> RandomData::normals(size_t count, float deviation) {
+  std::vector<float> values(count);
+  for (float& value : values) value = deviation * normal();
+  return values;
+}
+
+std::vector<PageId> RandomData::shuffled_pages(int count) {
+  std::vector<PageId> pages(count);
+  std::iota(pages.begin(), pages.end(), 0);
+  for (int i = count - 1; i > 0; --i) std::swap(pages[i], pages[below(i + 1)]);
+  return pages;
+}
+
+Weight RandomData::weight(WeightType type, int rows, int columns, float deviation) {
+  std::vector<std::byte> bytes(row_bytes(type, columns) * rows);
+  for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
+    const uint64_t word = bits();
+    std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
+  }
+  visit_format(type, [&]<class Block>() {
+    for (Block& block : std::span(reinterpret_cast<Block*>(bytes.data()), bytes.size() / sizeof(Block))) {
+      set_floats(block, deviation, *this);
+    }
+  });
+  return keep(type, rows, columns, std::move(bytes));
+}
+
+Weight RandomData::matrix(WeightType type, int rows, int columns) {
+  return weight(type, rows, columns, 1 / std::sqrt(static_cast<float>(columns)));
+}
+
+RmsNorm RandomData::norm(int width) {
+  std::vector<float> values(width);
+  for (float& value : values) value = uniform(0.5F, 1.5F);
+  const auto bytes = std::as_bytes(std::span(values));
+  return {keep(WeightType::kF32, 1, width, {bytes.begin(), bytes.end()}), 1e-5F};
+}
+
+Weight RandomData::copy_of(const Weight& original) {
+  return keep(original.type, original.rows, original.columns,
+              {original.data, original.data + original.bytes()});
+}
+
+Weight RandomData::keep(WeightType type, int rows, int columns, std::vector<std::byte> bytes) {
+  tensors_.push_back(std::move(bytes));
+  return {"tensor" + std::to_string(tensors_.size()), type, rows, columns, tensors_.back().data()};
+}
+
+}  // namespace ruddle::harness

@@ -1,0 +1,141 @@
+#include "backends/host/host_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace ruddle {
+namespace {
+
+size_t buffer_values(const Buffer& buffer, const StepLimits& limits) {
+  return static_cast<size_t>(buffer.width) *
+         (buffer.rows == Buffer::Rows::kTokens ? limits.rows : limits.outputs);
+}
+
+size_t page_values(const CacheLayer& layer) {
+  return size_t{2} * layer.kv_heads * kPageTokens * layer.head_size;
+}
+
+}  // namespace
+
+Footprint host_footprint(const Program& program, const StepLimits& limits) {
+  Footprint footprint;
+  for (const Weight* weight : program.weights()) footprint.weights_bytes += weight->bytes();
+  for (const CacheLayer& layer : program.cache_layers) {
+    footprint.cache_bytes += page_values(layer) * limits.pages * sizeof(Half);
+  }
+  for (const Buffer& buffer : program.buffers)
+    footprint.scratch_bytes += buffer_values(buffer, limits) * sizeof(float);
+  return footprint;
+}
+
+HostBackend::HostBackend(const Program& program, const StepLimits& limits)
+    : program_(program), limits_(limits) {
+  for (const Buffer& buffer : program.buffers)
+    buffers_.emplace_back(buffer_values(buffer, limits) * sizeof(float));
+  for (const CacheLayer& layer : program.cache_layers) {
+    cache_layers_.emplace_back(page_values(layer) * limits.pages * sizeof(Half));
+  }
+}
+
+void HostBackend::submit(const Step& step) {
+  RUDDLE_INVARIANT(results_.size() < kStepsInFlight);
+  RUDDLE_INVARIANT(std::ssize(step.tokens) <= limits_.rows && std::ssize(step.outputs) <= limits_.outputs);
+  RUDDLE_INVARIANT(std::ssize(step.sequences) <= limits_.sequences);
+  step_ = &step;
+  list_rows();
+  results_.emplace_back().outputs.resize(step.outputs.size());
+  for (const Op& op : program_.ops) std::visit([this](const auto& kind) { this->execute(kind); }, op.kind);
+  sampled_.clear();
+  for (const StepResult::Output& output : results_.back().outputs) sampled_.push_back(output.token);
+}
+
+StepResult HostBackend::collect() {
+  RUDDLE_INVARIANT(!results_.empty());
+  StepResult result = std::move(results_.front());
+  results_.pop_front();
+  return result;
+}
+
+void HostBackend::write_buffer(BufferId buffer, std::span<const float> values) {
+  RUDDLE_INVARIANT(values.size() <= buffer_values(program_.buffers[buffer], limits_));
+  std::ranges::copy(values, reinterpret_cast<float*>(buffers_[buffer].data()));
+}
+
+std::vector<float> HostBackend::read_buffer(BufferId buffer, int rows) {
+  const size_t count = static_cast<size_t>(rows) * program_.buffers[buffer].width;
+  RUDDLE_INVARIANT(count <= buffer_values(program_.buffers[buffer], limits_));
+  const auto* values = reinterpret_cast<const float*>(buffers_[buffer].data());
+  return {values, values + count};
+}
+
+HostBackend::Activations HostBackend::activations(BufferId buffer) const {
+  const Buffer& shape = program_.buffers[buffer];
+  const size_t count = shape.rows == Buffer::Rows::kTokens ? rows_.size() : step_->outputs.size();
+  return {reinterpret_cast<float*>(buffers_[buffer].data()), static_cast<int>(count), shape.width};
+}
+
+Half* HostBackend::cache_page(int cache_layer, PageId page) const {
+  return reinterpret_cast<Half*>(cache_layers_[cache_layer].data()) +
+         page * page_values(program_.cache_layers[cache_layer]);
+}
+
+void HostBackend::list_rows() {
+  rows_.clear();
+  for (const Step::Sequence& sequence : step_->sequences) {
+    const int end = sequence.first_position + sequence.rows;
+    RUDDLE_INVARIANT(end <= std::ssize(sequence.pages) * kPageTokens);
+    for (int position = sequence.first_position; position < end; ++position) {
+      Token token = step_->tokens.at(rows_.size());
+      // sampled_by_previous_step is its own inverse.
+      if (token < 0) token = std::max(sampled_.at(sampled_by_previous_step(token)), 0);
+      rows_.push_back({token, position, &sequence});
+      RUDDLE_INVARIANT(rows_.back().page() >= 0 && rows_.back().page() < limits_.pages);
+    }
+  }
+  RUDDLE_INVARIANT(rows_.size() == step_->tokens.size());
+}
+
+void HostBackend::execute(const Embed& op) {
+  const Activations out = activations(op.out);
+  for (int row = 0; row < out.rows; ++row) {
+    RUDDLE_INVARIANT(rows_[row].token < op.table.rows);
+    dequantize(op.table.type, op.table.row(rows_[row].token), std::span(out.row(row), out.width));
+  }
+}
+
+void HostBackend::execute(const SelectOutputs& op) {
+  const Activations in = activations(op.in);
+  const Activations out = activations(op.out);
+  for (int row = 0; row < out.rows; ++row)
+    std::copy_n(in.row(step_->outputs[row].row), in.width, out.row(row));
+}
+
+void HostBackend::execute(const Sample& op) {
+  const Activations logits = activations(op.logits);
+  for (int row = 0; row < logits.rows; ++row) {
+    const Step::Output& output = step_->outputs[row];
+    StepResult::Output& result = results_.back().outputs[row];
+    if (output.wants_logits) result.logits.assign(logits.row(row), logits.row(row + 1));
+    if (!output.wants_token) continue;
+    const std::span choices(logits.row(row), op.choices);
+    adjust_logits(choices, output);
+    result.token = pick_token(choices, output);
+  }
+}
+
+void HostBackend::adjust_logits(std::span<float> logits, const Step::Output& output) const {
+  const auto adjust = [&](Token token, int count, float bias) {
+    if (token < std::ssize(logits)) logits[token] = adjust_logit(logits[token], count, bias, output.sampling);
+  };
+  const Token row_token = rows_[output.row].token;
+  bool row_token_pending = output.penalize_row_token;
+  for (const auto [token, count, bias] : output.adjustments) {
+    const bool once_more = token == row_token && std::exchange(row_token_pending, false);
+    adjust(token, count + (once_more ? 1 : 0), bias);
+  }
+  if (row_token_pending) adjust(row_token, 1, 0);
+}
+
+}  // namespace ruddle

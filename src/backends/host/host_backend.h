@@ -1,0 +1,75 @@
+// What the backends that compute in host memory share: buffers, the step's rows, and the ops that only copy.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/system_memory.h"
+#include "ops/backend.h"
+
+namespace ruddle {
+
+// The weights, an f16 cache and the Program's buffers.
+Footprint host_footprint(const Program& program, const StepLimits& limits);
+
+class HostBackend : public Backend {
+ public:
+  void submit(const Step& step) final;
+  StepResult collect() final;
+  void write_buffer(BufferId buffer, std::span<const float> values) final;
+  std::vector<float> read_buffer(BufferId buffer, int rows) final;
+
+ protected:
+  struct Row {
+    Token token;
+    int position;
+    const Step::Sequence* sequence;
+
+    PageId page() const { return sequence->pages[position / kPageTokens]; }
+  };
+
+  // A buffer's rows in the current step.
+  struct Activations {
+    float* data;
+    int rows;
+    int width;
+
+    float* row(int index) const { return data + static_cast<size_t>(index) * width; }
+  };
+
+  HostBackend(const Program& program, const StepLimits& limits);
+
+  virtual void execute(const Project& op) = 0;
+  virtual void execute(const GatedProject& op) = 0;
+  virtual void execute(const RopeStore& op) = 0;
+  virtual void execute(const Attention& op) = 0;
+  // The logits are adjusted already.
+  virtual Token pick_token(std::span<const float> logits, const Step::Output& output) = 0;
+
+  const Program& program() const { return program_; }
+  const Step& step() const { return *step_; }
+  const std::vector<Row>& rows() const { return rows_; }
+  Activations activations(BufferId buffer) const;
+  // 2 * kv_heads * kPageTokens * head_size values, in an order of the backend's choice.
+  Half* cache_page(int cache_layer, PageId page) const;
+
+ private:
+  void list_rows();
+  void execute(const Embed& op);
+  void execute(const SelectOutputs& op);
+  void execute(const Sample& op);
+  void adjust_logits(std::span<float> logits, const Step::Output& output) const;
+
+  const Program& program_;
+  StepLimits limits_;
+  std::deque<ReservedMemory> buffers_;
+  std::deque<ReservedMemory> cache_layers_;
+  const Step* step_ = nullptr;  // Valid during submit().
+  std::vector<Row> rows_;
+  std::vector<Token> sampled_;  // By the latest step.
+  std::deque<StepResult> results_;
+};
+
+}  // namespace ruddle
