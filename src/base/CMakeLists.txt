@@ -4,7 +4,10 @@ ruddle_library(base
     cpu_features.cpp
     environment.cpp
     error.cpp
+    file.cpp
     log.cpp
+    mapped_file.cpp
+    progress.cpp
     system_files.cpp
     system_memory.cpp
     thread_pool.cpp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "base/file.h"
@@ -16,20 +17,21 @@ struct MappingOptions {
 class MappedFile {
  public:
   explicit MappedFile(Path path, MappingOptions options = {});
-  MappedFile(MappedFile&& other) noexcept;
-  MappedFile& operator=(MappedFile&&) = delete;
-  ~MappedFile();
 
   const Path& path() const { return path_; }
-  std::span<const std::byte> bytes() const { return {data_, size_}; }
+  std::span<const std::byte> bytes() const { return {data_.get(), data_ ? data_.get_deleter().size : 0}; }
 
   // Starts reading the file in the background.
   void prefetch() const;
 
  private:
+  struct Unmap {
+    size_t size;
+    void operator()(std::byte* data) const;
+  };
+
   Path path_;
-  std::byte* data_ = nullptr;
-  size_t size_ = 0;
+  std::unique_ptr<std::byte, Unmap> data_;
 };
 
 // Takes `bytes` out of this process's resident set, for when a GPU has its copy. They stay readable, and

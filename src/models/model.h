@@ -31,6 +31,9 @@ struct SamplingDefaults {
   std::optional<int> repeat_last_n;
 };
 
+// "135M", "7.6B".
+std::string format_parameter_count(uint64_t count);
+
 // Every size and shape in the Program is consistent, so backends need not check them again. Its weights
 // point into the file, and stay valid when the Model moves.
 class Model {

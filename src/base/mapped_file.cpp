@@ -1,0 +1,87 @@
+#include "base/mapped_file.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "base/descriptor.h"
+#include "base/units.h"
+
+namespace ruddle {
+namespace {
+
+// The mappings whose pages can come back from their file. Releasing any other memory would zero it.
+struct Releasable {
+  std::mutex mutex;
+  std::map<uintptr_t, uintptr_t> end_by_start;
+};
+
+Releasable& releasable() {
+  static auto* const instance = new Releasable;  // Never destroyed, so that it outlives static MappedFiles.
+  return *instance;
+}
+
+}  // namespace
+
+void MappedFile::Unmap::operator()(std::byte* data) const {
+  const std::scoped_lock lock(releasable().mutex);
+  releasable().end_by_start.erase(reinterpret_cast<uintptr_t>(data));
+  munmap(data, size);
+}
+
+MappedFile::MappedFile(Path path, MappingOptions options) : path_(std::move(path)) {
+  const Descriptor file = open_to_read(path_, O_NONBLOCK);  // Or a pipe would wait for a writer.
+  struct stat status = {};
+  if (fstat(file.number, &status) != 0) fail_to_read(path_);
+  if (!S_ISREG(status.st_mode)) fail("{} is not an ordinary file; name a file on disk", path_.string());
+  const size_t size = status.st_size;
+  if (size == 0) return;
+
+  void* address = options.mmap
+                      ? mmap(nullptr, size, PROT_READ, MAP_SHARED, file.number, 0)
+                      : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) {
+    fail("can't map the {} of {}: {}; try {} --no-mmap", format_bytes(size), path_.string(),
+         last_system_error(), options.mmap ? "with" : "without");
+  }
+  data_ = {static_cast<std::byte*>(address), Unmap{size}};
+
+  if (!options.mmap) {
+    madvise(address, size, MADV_HUGEPAGE);
+    for (std::span rest(data_.get(), size); !rest.empty();) {
+      const size_t count = read_some(file, rest, path_);
+      if (count == 0) fail("{} shrank while it was being read; try again", path_.string());
+      rest = rest.subspan(count);
+    }
+  }
+  if (options.mlock && mlock(address, size) != 0) {
+    fail("can't lock the {} of {} in memory: {}; raise `ulimit -l` or drop --mlock", format_bytes(size),
+         path_.string(), last_system_error());
+  }
+  if (options.mmap && !options.mlock) {
+    const auto start = reinterpret_cast<uintptr_t>(address);
+    const std::scoped_lock lock(releasable().mutex);
+    releasable().end_by_start[start] = start + size;
+  }
+}
+
+void MappedFile::prefetch() const { madvise(data_.get(), bytes().size(), MADV_WILLNEED); }
+
+void release_mapped_pages(std::span<const std::byte> bytes) {
+  const auto start = reinterpret_cast<uintptr_t>(bytes.data());
+  const std::scoped_lock lock(releasable().mutex);
+  auto mapping = releasable().end_by_start.upper_bound(start);
+  if (mapping == releasable().end_by_start.begin()) return;
+  --mapping;
+  const uintptr_t end = std::min(start + bytes.size(), mapping->second);
+  if (end <= start) return;
+  const uintptr_t first_page = start - start % sysconf(_SC_PAGESIZE);
+  madvise(reinterpret_cast<void*>(first_page), end - first_page, MADV_DONTNEED);
+}
+
+}  // namespace ruddle

@@ -1,0 +1,117 @@
+#include "models/model.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "formats/tensor_types.h"
+#include "models/family.h"
+#include "models/weights.h"
+
+namespace ruddle {
+namespace {
+
+constexpr int64_t kUnusedTokenType = 5;
+
+const Family& family_of(const Gguf& gguf) {
+  if (gguf.tensors().empty()) fail("it holds no weights, only metadata; name a full model");
+  if (gguf.metadata().string("general.type") == "adapter") fail("it is a LoRA adapter; name a full model");
+  const auto architecture = gguf.metadata().string("general.architecture");
+  if (!architecture) fail("key general.architecture is missing; name a language model's GGUF file");
+  return family_of_architecture(*architecture);
+}
+
+uint64_t embedding_rows(const Gguf& gguf) {
+  const GgufTensor* table = gguf.find_tensor(kEmbeddingName);
+  if (table == nullptr) fail("tensor {} is missing; download or convert the model again", kEmbeddingName);
+  return table->elements() / table->shape.front();
+}
+
+// Embedding tables are often rounded up past the tokenizer. Those rows were never trained.
+int tokens_before_padding(const Metadata& metadata, int rows) {
+  const auto tokens = metadata.strings("tokenizer.ggml.tokens");
+  const auto types = metadata.integers("tokenizer.ggml.token_type");
+  if (tokens.empty()) return rows;
+  if (std::ssize(tokens) > rows) {
+    fail("the tokenizer has {} tokens, but tensor {} has only {} rows; convert the model again",
+         tokens.size(), kEmbeddingName, rows);
+  }
+  const auto is_padding = [&](size_t id) {
+    return (id < types.size() && types[id] == kUnusedTokenType) || tokens[id] == fmt::format("[PAD{}]", id);
+  };
+  size_t count = tokens.size();
+  while (count > 1 && is_padding(count - 1)) --count;
+  return static_cast<int>(count);
+}
+
+std::string_view type_mix_name(const Gguf& gguf) {
+  if (const auto name = file_type_name(gguf.metadata().integer("general.file_type").value_or(-1)))
+    return *name;
+  std::map<uint32_t, uint64_t> elements_by_type;
+  for (const GgufTensor& tensor : gguf.tensors()) elements_by_type[tensor.type_id] += tensor.elements();
+  const auto commonest = std::max_element(elements_by_type.begin(), elements_by_type.end(),
+                                          [](const auto& a, const auto& b) { return a.second < b.second; });
+  return find_tensor_type(commonest->first)->name;
+}
+
+ModelInfo describe(const Gguf& gguf, const Family& family, const Hyperparameters& sizes) {
+  ModelInfo info{
+      .architecture = std::string(family.architecture),
+      .name = printable(gguf.metadata().string("general.name").value_or(gguf.path().stem().string())),
+      .layers = sizes.layers,
+      .trained_context = sizes.context,
+      .vocabulary_size = sizes.vocabulary};
+  for (const GgufTensor& tensor : gguf.tensors()) {
+    info.parameters += tensor.elements();
+    info.weights_bytes += tensor.data.size();
+  }
+  info.description = fmt::format("{} {} {}", info.architecture, format_parameter_count(info.parameters),
+                                 type_mix_name(gguf));
+  return info;
+}
+
+SamplingDefaults read_sampling_defaults(const Metadata& metadata) {
+  const auto read = [&](std::string_view name, double low, double high) -> std::optional<double> {
+    const std::string key = fmt::format("general.sampling.{}", name);
+    const auto value = metadata.real(key);
+    if (!value || (*value >= low && *value <= high)) return value;
+    log_warning("ignoring {} = {}, which is outside the range {} to {}", key, *value, low, high);
+    return std::nullopt;
+  };
+  constexpr double kMaxCount = std::numeric_limits<int>::max();
+  SamplingDefaults defaults{.temperature = read("temp", 0, 100),
+                            .top_k = read("top_k", -1, kMaxCount),
+                            .top_p = read("top_p", 0, 1),
+                            .min_p = read("min_p", 0, 1),
+                            .repeat_penalty = read("penalty_repeat", 0.01, 100),
+                            .repeat_last_n = read("penalty_last_n", -1, kMaxCount)};
+  if (defaults.top_k == -1) defaults.top_k = 0;  // Both mean no limit.
+  return defaults;
+}
+
+}  // namespace
+
+std::string format_parameter_count(uint64_t count) {
+  const auto value = static_cast<double>(count);
+  if (value >= 999.5e6) return fmt::format("{:.1f}B", value / 1e9);
+  if (value >= 999.5e3) return fmt::format("{:.0f}M", value / 1e6);
+  return fmt::format("{:.0f}K", value / 1e3);
+}
+
+Model::Model(Gguf gguf) : gguf_(std::move(gguf)) {
+  try {
+    const Family& family = family_of(gguf_);
+    const Metadata& metadata = gguf_.metadata();
+    const Hyperparameters sizes = read_hyperparameters(metadata, family.architecture, embedding_rows(gguf_));
+    program_ = family.record(family, sizes, Weights(gguf_, family.tensors(sizes)));
+    std::get<Sample>(program_.ops.back().kind).choices = tokens_before_padding(metadata, sizes.vocabulary);
+    info_ = describe(gguf_, family, sizes);
+    sampling_defaults_ = read_sampling_defaults(metadata);
+  } catch (const Error& error) {
+    fail("{}: {}", gguf_.path().string(), error.what());
+  }
+}
+
+}  // namespace ruddle

@@ -1,0 +1,43 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "models/family.h"
+
+namespace ruddle {
+
+Family llama_family();
+Family qwen2_family();
+Family qwen3_family();
+
+namespace {
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> kFamilies = {llama_family(), qwen2_family(), qwen3_family()};
+  return kFamilies;
+}
+
+}  // namespace
+
+const Family& family_of_architecture(std::string_view architecture) {
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    if (family.architecture == architecture) return family;
+    known.push_back(family.architecture);
+  }
+  fail("architecture \"{}\" is not supported; use a model of one of these: {}", printable(architecture),
+       fmt::join(known, ", "));
+}
+
+const Family& family_of_model_type(std::string_view model_type) {
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    if (std::count(family.model_types.begin(), family.model_types.end(), model_type) > 0) return family;
+    known.insert(known.end(), family.model_types.begin(), family.model_types.end());
+  }
+  fail("model_type \"{}\" is not supported; use a model of one of these: {}", printable(model_type),
+       fmt::join(known, ", "));
+}
+
+}  // namespace ruddle
