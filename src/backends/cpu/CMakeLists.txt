@@ -1,0 +1,32 @@
+ruddle_library(cpu
+  SOURCES
+    attention_runner.cpp
+    cpu_backend.cpp
+    cpu_device.cpp
+    projection_runner.cpp
+    sampler.cpp
+  USES ruddle_host)
+
+# Builds kernels/ once more, into the namespace ruddle::cpu::<name>, with the given compiler flags.
+function(ruddle_cpu_kernels name)
+  add_library(ruddle_cpu_${name} OBJECT
+    kernels/activations.cpp
+    kernels/attention.cpp
+    kernels/logits.cpp
+    kernels/multiply_few.cpp
+    kernels/multiply_many.cpp
+    kernels/table.cpp)
+  target_include_directories(ruddle_cpu_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(ruddle_cpu_${name} PRIVATE RUDDLE_ISA=${name})
+  # Vectors are passed only to inlined functions, so their calling convention doesn't matter.
+  target_compile_options(ruddle_cpu_${name} PRIVATE -Wno-psabi ${ARGN})
+  target_sources(ruddle_cpu PRIVATE $<TARGET_OBJECTS:ruddle_cpu_${name}>)
+endfunction()
+
+ruddle_cpu_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  ruddle_cpu_kernels(avx2 ${avx2_flags})
+  ruddle_cpu_kernels(avx512_vnni ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+                     -mprefer-vector-width=512)
+endif()

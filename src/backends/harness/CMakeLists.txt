@@ -11,11 +11,7 @@ ruddle_library(harness
   USES ruddle_reference)
 
 add_executable(ruddle-ops ops_main.cpp)
-target_link_libraries(ruddle-ops PRIVATE ruddle_harness)
-if(TARGET ruddle_cpu)
-  target_link_libraries(ruddle-ops PRIVATE ruddle_cpu)
-  target_compile_definitions(ruddle-ops PRIVATE RUDDLE_OPS_HAS_CPU)
-endif()
+target_link_libraries(ruddle-ops PRIVATE ruddle_cpu ruddle_harness)
 if(TARGET ruddle_gpu)
   target_link_libraries(ruddle-ops PRIVATE ruddle_gpu)
   target_compile_definitions(ruddle-ops PRIVATE RUDDLE_OPS_HAS_GPU)

@@ -50,9 +50,7 @@ void declare_flags(CLI::App& app, Options& options) {
 
 std::unique_ptr<Device> open_device(const Options& options) {
   if (options.device == "reference") return open_reference_device();
-#ifdef RUDDLE_OPS_HAS_CPU
   if (options.device == "cpu") return open_cpu_device(options.cpu);
-#endif
 #ifdef RUDDLE_OPS_HAS_GPU
   return gpu::open_gpu(options.device, options.gpu);
 #else

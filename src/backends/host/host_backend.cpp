@@ -45,6 +45,7 @@ void HostBackend::submit(const Step& step) {
   RUDDLE_INVARIANT(std::ssize(step.sequences) <= limits_.sequences);
   step_ = &step;
   list_rows();
+  begin_step();
   results_.emplace_back().outputs.resize(step.outputs.size());
   for (const Op& op : program_.ops) std::visit([this](const auto& kind) { this->execute(kind); }, op.kind);
   sampled_.clear();
@@ -70,7 +71,7 @@ std::vector<float> HostBackend::read_buffer(BufferId buffer, int rows) {
   return {values, values + count};
 }
 
-HostBackend::Activations HostBackend::activations(BufferId buffer) const {
+Activations HostBackend::activations(BufferId buffer) const {
   const Buffer& shape = program_.buffers[buffer];
   const size_t count = shape.rows == Buffer::Rows::kTokens ? rows_.size() : step_->outputs.size();
   return {reinterpret_cast<float*>(buffers_[buffer].data()), static_cast<int>(count), shape.width};

@@ -14,6 +14,15 @@ namespace ruddle {
 // The weights, an f16 cache and the Program's buffers.
 Footprint host_footprint(const Program& program, const StepLimits& limits);
 
+// A buffer's rows in the current step.
+struct Activations {
+  float* data;
+  int rows;
+  int width;
+
+  float* row(int index) const { return data + static_cast<size_t>(index) * width; }
+};
+
 class HostBackend : public Backend {
  public:
   void submit(const Step& step) final;
@@ -30,17 +39,10 @@ class HostBackend : public Backend {
     PageId page() const { return sequence->pages[position / kPageTokens]; }
   };
 
-  // A buffer's rows in the current step.
-  struct Activations {
-    float* data;
-    int rows;
-    int width;
-
-    float* row(int index) const { return data + static_cast<size_t>(index) * width; }
-  };
-
   HostBackend(const Program& program, const StepLimits& limits);
 
+  // Called once the step's rows are known, before its first op.
+  virtual void begin_step() {}
   virtual void execute(const Project& op) = 0;
   virtual void execute(const GatedProject& op) = 0;
   virtual void execute(const RopeStore& op) = 0;

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/attention_runner.h"
+#include "backends/cpu/float_vectors.h"
+#include "backends/cpu/projection_runner.h"
+#include "backends/cpu/sampler.h"
+#include "backends/host/host_backend.h"
+
+namespace ruddle::cpu {
+
+// Runs a Program straight from its weights' GGUF bytes, which it never copies.
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend(const Program& program, const StepLimits& limits, const Kernels& kernels, int threads);
+
+  static Footprint footprint(const Program& program, const StepLimits& limits, int threads);
+
+ private:
+  void begin_step() override;
+  void execute(const Project& op) override;
+  void execute(const GatedProject& op) override;
+  void execute(const RopeStore& op) override;
+  void execute(const Attention& op) override;
+  Token pick_token(std::span<const float> logits, const Step::Output& output) override;
+
+  template <class Body>
+  void for_each_row(const Body& body);
+
+  const Kernels& kernels_;
+  ThreadPool pool_;
+  FloatVectors vectors_;
+  ProjectionRunner projections_;
+  AttentionRunner attention_;
+  Sampler sampler_;
+  std::vector<std::vector<float>>
+      rotations_;  // For each rope, [rows][cosine, sine][pairs]. Layers share them.
+};
+
+}  // namespace ruddle::cpu

@@ -1,0 +1,83 @@
+#include "backends/cpu/cpu_device.h"
+
+#include <fmt/format.h>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/host/host_bandwidth.h"
+#include "base/cpu_count.h"
+#include "base/cpu_features.h"
+#include "base/environment.h"
+#include "base/error.h"
+
+namespace ruddle {
+namespace {
+
+struct InstructionSet {
+  const char* name;
+  const cpu::Kernels* kernels;
+};
+
+std::vector<InstructionSet> supported_sets() {
+  std::vector<InstructionSet> sets;
+#ifdef __x86_64__
+  const CpuFeatures features = cpu_features();
+  if (features.avx512_vnni) sets.push_back({"avx512-vnni", &cpu::avx512_vnni::kKernels});
+  if (features.avx2) sets.push_back({"avx2", &cpu::avx2::kKernels});
+#endif
+  sets.push_back({"portable", &cpu::portable::kKernels});
+  return sets;
+}
+
+InstructionSet choose_set(const CpuOptions& options) {
+  const std::string wanted = options.instruction_set.empty()
+                                 ? environment_variable("RUDDLE_CPU_ISA").value_or("")
+                                 : options.instruction_set;
+  for (const InstructionSet& set : supported_sets()) {
+    if (wanted.empty() || wanted == set.name) return set;
+  }
+  fail("this CPU has no '{}' kernels; unset RUDDLE_CPU_ISA, or set it to one of {}", wanted,
+       fmt::join(cpu_instruction_sets(), ", "));
+}
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(const InstructionSet& set, int threads) : kernels_(*set.kernels), threads_(threads) {
+    const SystemMemory memory = system_memory();
+    info_ = {DeviceInfo::Kind::kCpu, "cpu", cpu_name(), set.name, memory.total_bytes, memory.available_bytes};
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+
+  Footprint footprint(const Program& program, const StepLimits& limits) const override {
+    return cpu::CpuBackend::footprint(program, limits, threads_);
+  }
+
+  std::unique_ptr<Backend> load(const Program& program, const StepLimits& limits) override {
+    return std::make_unique<cpu::CpuBackend>(program, limits, kernels_, threads_);
+  }
+
+  double measure_read_bandwidth() override {
+    ThreadPool pool(threads_);
+    return measure_host_bandwidth(pool, kernels_.sum_words);
+  }
+
+ private:
+  const cpu::Kernels& kernels_;
+  int threads_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : supported_sets()) names.emplace_back(set.name);
+  return names;
+}
+
+std::unique_ptr<Device> open_cpu_device(const CpuOptions& options) {
+  return std::make_unique<CpuDevice>(choose_set(options),
+                                     options.threads > 0 ? options.threads : default_thread_count());
+}
+
+}  // namespace ruddle

@@ -1,0 +1,126 @@
+// The kernels of one instruction set, and the data that they take. Each runs on a single thread.
+//
+// Functions here must be RUDDLE_INLINE, or the linker could keep their AVX-512 form for every caller.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ops/sampling.h"
+#include "quant/blocks.h"
+
+namespace ruddle::cpu {
+
+inline constexpr int kGroup = 32;     // Activations that share a scale.
+inline constexpr int kStretch = 256;  // Columns that the quantized kernels take at a time.
+inline constexpr int kStretchGroups = kStretch / kGroup;
+
+// Activations in 8 bits. The sums let a weight's offset be applied once for all that share it.
+struct alignas(64) QuantizedStretch {
+  int8_t codes[kStretch];
+  float scales[kStretchGroups];
+  float sums[kStretchGroups];           // scale * the sum of the group's codes
+  float half_sums[2 * kStretchGroups];  // The same for each 16 codes.
+};
+
+// The input of a projection. Rows are padded with zeros to whole stretches, and the kernels may read, but
+// ignore, the rows up to a multiple of kRowPadding.
+struct ProjectionInput {
+  const float* floats;                // [rows][stretches * kStretch], for float weights.
+  const QuantizedStretch* quantized;  // [rows][stretches], for quantized ones.
+  int stretches;
+  int rows;
+};
+inline constexpr int kRowPadding = 12;
+
+RUDDLE_INLINE ProjectionInput rows_of(const ProjectionInput& input, int first, int rows) {
+  const size_t skipped = static_cast<size_t>(first) * input.stretches;
+  return {input.floats + skipped * kStretch, input.quantized + skipped, input.stretches, rows};
+}
+
+// Up to kTileChannels neighbouring rows of a weight, in their GGUF layout.
+struct WeightTile {
+  WeightType type;
+  int channels;
+  int columns;
+  size_t row_bytes;
+  const uint8_t* data;
+  const uint8_t* tensor_end;
+};
+inline constexpr int kTileChannels = 64;
+// Room for the part of a tile that multiply_many unpacks at a time. It should stay in the L2 cache.
+inline constexpr size_t kPanelBytes = size_t{192} * 1024;
+
+// In a page, each KV head has its values as [kPagePositions][head_size], then its keys as
+// [head_size][kPagePositions]. Both products of attention then run along vectors, with no sums across one.
+inline constexpr int kPagePositions = 32;
+inline constexpr int kHeadPadding = 32;
+
+struct PositionRange {
+  int begin;
+  int end;
+};
+
+// Queries that share a KV head, and the softmax of each so far.
+struct AttentionWork {
+  const Half* pool;  // The head's part of page 0.
+  size_t page_values;
+  const int32_t* pages;
+  int head_size;
+  int count;
+  const float* queries;          // [count][head_size], scaled.
+  const PositionRange* visible;  // [count]; neither end ever falls from one query to the next.
+  float* best;                   // [count]: the largest score.
+  float* totals;                 // [count]: the sum of exp(score - best).
+  float* sums;                   // [count][head_size rounded up to kHeadPadding]: the values, weighted so.
+};
+
+struct Rotation {
+  const float* cosines;  // [pairs]
+  const float* sines;
+  int pairs;
+  bool adjacent;
+};
+
+inline constexpr int kLogitChunk = 64;
+
+struct Kernels {
+  // `in` and `out` may be the same.
+  void (*rms_norm)(const float* in, const float* weights, float epsilon, int count, float* out);
+  void (*quantize)(const float* in, int stretches, QuantizedStretch* out);
+
+  // Both write products as [rows, padded][kTileChannels]. The first streams the weights as they are. The
+  // second rearranges them into `panels` first, which pays off over many rows.
+  void (*multiply_few)(const WeightTile& tile, const ProjectionInput& input, float* products);
+  void (*multiply_many)(const WeightTile& tile, const ProjectionInput& input, void* panels, float* products);
+  // out = (or +=) products + bias. The bias may be null.
+  void (*store_products)(const float* products, const float* bias, bool add, int count, float* out);
+  // out = silu(gate) * up. Both inputs have kTileChannels values.
+  void (*store_gated)(const float* gate, const float* up, int count, float* out);
+
+  void (*rotate)(const Rotation& rotation, float* head);
+  void (*store_in_page)(const float* key, const float* value, int head_size, int slot, Half* head_in_page);
+  void (*attend)(const AttentionWork& work);
+
+  // The largest of each kLogitChunk logits. False if any is NaN.
+  bool (*chunk_maxima)(const float* logits, int count, float* maxima);
+  // weights = exp((logits - best) / temperature)
+  void (*softmax_weights)(const float* logits, int count, float best, float temperature, float* weights);
+  // The sum of the weights whose logit is at least `threshold`.
+  double (*weight_from)(const float* logits, const float* weights, int count, float threshold);
+  void (*draw_uniforms)(uint64_t draw_key, const Token* tokens, int count, float* uniforms);
+
+  uint64_t (*sum_words)(const uint64_t* words, size_t count);
+};
+
+namespace portable {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512_vnni {
+extern const Kernels kKernels;
+}
+
+}  // namespace ruddle::cpu

@@ -1,0 +1,111 @@
+// Products for a few rows, which wait on memory. Vectors run along a weight's row, so the tile is read once,
+// from its first byte to its last.
+#include "backends/cpu/kernels/declarations.h"
+#include "backends/cpu/kernels/unpack.h"
+
+namespace ruddle::cpu::RUDDLE_ISA {
+namespace {
+
+constexpr int kMostRows = 4;
+// The hardware's own prefetcher stops at each 4 KiB page.
+constexpr size_t kPrefetchDistance = 4096;
+
+// A row's sum, in parts so that the additions don't wait for each other.
+struct RowSum {
+  Floats parts[2] = {0, 0};
+  Vector<float, kStretchGroups> offsets = 0;
+};
+
+template <class Block, int rows>
+  requires Block::kQuantized
+RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input, int stretch,
+                               RowSum (&sums)[rows]) {
+  constexpr int kScales = kStretchScales<Block>;
+  using Scales = Vector<float, kScales>;
+  const StretchScales<kScales> weights = unpack_scales(blocks);
+  Words codes[kStretchVectors];
+  unroll<kStretchVectors>([&](auto index)
+                              RUDDLE_INLINE_LAMBDA { codes[index] = unpack_codes(blocks, index); });
+
+#pragma unroll
+  for (int row = 0; row < rows; ++row) {
+    const QuantizedStretch& activations = input.quantized[row * input.stretches + stretch];
+    const auto group_scales = load<Vector<float, kStretchGroups>>(activations.scales);
+    const Scales scales = weights.scales * pick<kScales>(group_scales, group_scales,
+                                                         [](int i) { return i * kStretchGroups / kScales; });
+    const Scales offsets = weights.offsets * load<Scales>(sums_for<Block>(activations));
+    if constexpr (kScales == kStretchGroups) {
+      sums[row].offsets += offsets;
+    } else {
+      sums[row].offsets += offsets.lo + offsets.hi;
+    }
+    unroll<kStretchVectors>([&](auto index) RUDDLE_INLINE_LAMBDA {
+      constexpr int kFirstLane = index * kLanes;
+      const Ints products =
+          add_products<Block::kBits>(0, codes[index], load<Words>(activations.codes + 4 * kFirstLane));
+      const Floats lane_scales =
+          pick<kLanes>(scales, scales, [](int lane) { return 4 * (kFirstLane + lane) / Block::kScaleSpan; });
+      sums[row].parts[index % 2] += to_floats(widen<Block::kBits>(products)) * lane_scales;
+    });
+  }
+}
+
+template <class Block, int rows>
+  requires(!Block::kQuantized)
+RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input, int stretch,
+                               RowSum (&sums)[rows]) {
+#pragma unroll
+  for (int index = 0; index < kStretchOf<Block> / kLanes; ++index) {
+    const Floats weights = load_floats(&blocks[index * kLanes].value);
+    const float* activations = input.floats + stretch * kStretchOf<Block> + index * kLanes;
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+      sums[row].parts[index % 2] += weights * load_floats(activations + row * input.stretches * kStretch);
+    }
+  }
+}
+
+template <class Block, int rows>
+[[gnu::noinline]] void multiply_rows(const WeightTile& tile, const ProjectionInput input, float* products) {
+  const int stretches = ceil_div(tile.columns, kStretchOf<Block>);
+  StretchReader<Block> reader(tile);
+  for (int channel = 0; channel < tile.channels; ++channel) {
+    const uint8_t* address = tile.data + channel * tile.row_bytes;
+    RowSum sums[rows];
+    for (int stretch = 0; stretch < stretches; ++stretch, address += kStretchBytes<Block>) {
+      prefetch<kStretchBytes<Block>>(address, kPrefetchDistance);
+      add_stretch(reader.at(address), input, stretch, sums);
+    }
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+      products[row * kTileChannels + channel] =
+          sum_of(sums[row].parts[0] + sums[row].parts[1]) + sum_of(sums[row].offsets);
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_few(const WeightTile& tile, const ProjectionInput& input, float* products) {
+  for (int first = 0; first < input.rows; first += kMostRows) {
+    const ProjectionInput part = rows_of(input, first, min(kMostRows, input.rows - first));
+    visit_format(tile.type, [&]<class Block>() {
+      with_constant<kMostRows>(part.rows, [&](auto rows) {
+        multiply_rows<Block, rows>(tile, part, products + first * kTileChannels);
+      });
+    });
+  }
+}
+
+// As fast as multiply_few could possibly read.
+uint64_t sum_words(const uint64_t* words, size_t count) {
+  using Line = Vector<uint64_t, kCacheLine / sizeof(uint64_t)>;
+  Line sum = 0;
+  for (const uint64_t* line = words; line < words + count; line += kCacheLine / sizeof(uint64_t)) {
+    prefetch<kCacheLine>(line, kPrefetchDistance);
+    sum += load<Line>(line);
+  }
+  return sum_of(sum);
+}
+
+}  // namespace ruddle::cpu::RUDDLE_ISA

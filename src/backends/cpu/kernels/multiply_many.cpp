@@ -1,0 +1,180 @@
+// Products for many rows, which wait on arithmetic. The weights are first unpacked and transposed into
+// panels, where each lane is a channel. A register tile then multiplies them by broadcast activations.
+#include "backends/cpu/kernels/declarations.h"
+#include "backends/cpu/kernels/unpack.h"
+
+namespace ruddle::cpu::RUDDLE_ISA {
+namespace {
+
+constexpr int kPanelVectors = 2;
+constexpr int kPanelChannels = kPanelVectors * kLanes;
+
+// One channel's stretch as 32-bit words: floats, or else codes, scales and offsets.
+template <class Block>
+constexpr int stretch_words() {
+  if constexpr (Block::kQuantized) {
+    return kStretch / 4 + 2 * kStretchScales<Block>;
+  } else {
+    return kStretchOf<Block>;
+  }
+}
+
+template <class Block>
+struct PanelStretch {
+  static constexpr int kWords = stretch_words<Block>();
+  Words words[kWords][kPanelVectors];
+};
+
+template <class Block>
+RUDDLE_INLINE void unpack_stretch(const Block* blocks, Words* words) {
+  if constexpr (Block::kQuantized) {
+    unroll<kStretchVectors>([&](auto index)
+                                RUDDLE_INLINE_LAMBDA { words[index] = unpack_codes(blocks, index); });
+    const auto [scales, offsets] = unpack_scales(blocks);
+    store(words + kStretchVectors, join(scales, offsets));
+  } else {
+    for (int i = 0; i < kStretchOf<Block> / kLanes; ++i)
+      words[i] = as<Words>(load_floats(&blocks[i * kLanes].value));
+  }
+}
+
+// Fills vector `side` of a panel with the kLanes channels from `first_channel`. Past the tile's end, its
+// last channel repeats.
+template <class Block>
+void pack_side(const WeightTile& tile, int first_channel, int first_stretch, int stretches,
+               PanelStretch<Block>* panel, int side) {
+  constexpr int kVectors = PanelStretch<Block>::kWords / kLanes;
+  StretchReader<Block> reader(tile);
+  for (int stretch = 0; stretch < stretches; ++stretch) {
+    const uint8_t* column = tile.data + (first_stretch + stretch) * kStretchBytes<Block>;
+    Words unpacked[kLanes][kVectors];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint8_t* address = column + min(first_channel + lane, tile.channels - 1) * tile.row_bytes;
+      prefetch<kStretchBytes<Block>>(address, kLanes * tile.row_bytes);
+      unpack_stretch(reader.at(address), unpacked[lane]);
+    }
+    for (int index = 0; index < kVectors; ++index) {
+      Words square[kLanes];
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) square[lane] = unpacked[lane][index];
+      transpose(square);
+#pragma unroll
+      for (int word = 0; word < kLanes; ++word)
+        panel[stretch].words[index * kLanes + word][side] = square[word];
+    }
+  }
+}
+
+template <class Block>
+constexpr int kTileRows = Block::kQuantized ? kQuantizedTileRows : kFloatTileRows;
+static_assert(kRowPadding % kQuantizedTileRows == 0 && kRowPadding % kFloatTileRows == 0);
+
+template <class T, class Block>
+using RegisterTile = T[kTileRows<Block>][kPanelVectors];
+
+template <class Block, class Body>
+RUDDLE_INLINE void for_each_cell(const Body& body) {
+#pragma unroll
+  for (int row = 0; row < kTileRows<Block>; ++row) {
+#pragma unroll
+    for (int side = 0; side < kPanelVectors; ++side) body(row, side);
+  }
+}
+
+// Adds the columns that share scale number `span` of a stretch. Rows of activations are `stride` apart.
+template <class Block>
+RUDDLE_INLINE void add_span(const PanelStretch<Block>& panel, const QuantizedStretch* activations,
+                            size_t stride, int span, RegisterTile<Floats, Block>& sums) {
+  constexpr int kBits = Block::kBits;
+  constexpr int kSteps = Block::kScaleSpan / 4;
+  constexpr int kRun = min(kSteps, kPartialSteps<kBits>);
+  RegisterTile<Ints, Block> products = {};
+#pragma unroll
+  for (int run = 0; run < kSteps; run += kRun) {
+    RegisterTile<Ints, Block> partial = {};
+#pragma unroll
+    for (int step = run; step < run + kRun; ++step) {
+      const int word = span * kSteps + step;
+      for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+        const Words four = load<uint32_t>(activations[row * stride].codes + 4 * word);
+        partial[row][side] = add_products<kBits>(partial[row][side], panel.words[word][side], four);
+      });
+    }
+    for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+      products[row][side] += widen<kBits>(partial[row][side]);
+    });
+  }
+  const Words* scales = panel.words[kStretch / 4 + span];
+  const Words* offsets = panel.words[kStretch / 4 + kStretchScales<Block> + span];
+  for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+    const QuantizedStretch& own = activations[row * stride];
+    const float scale = own.scales[span * Block::kScaleSpan / kGroup];
+    sums[row][side] += as<Floats>(offsets[side]) * sums_for<Block>(own)[span];
+    sums[row][side] += to_floats(products[row][side]) * as<Floats>(scales[side]) * scale;
+  });
+}
+
+// Multiplies a panel, which holds `columns` columns from `first_column`, by the first rows of the input.
+template <class Block>
+[[gnu::noinline]] void multiply_panel(const PanelStretch<Block>* panel, const ProjectionInput& input,
+                                      int first_column, int columns, float* products) {
+  RegisterTile<Floats, Block> sums;
+  for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+    sums[row][side] =
+        first_column == 0 ? Floats(0) : load_floats(products + row * kTileChannels + side * kLanes);
+  });
+  const size_t stride = input.stretches;
+  if constexpr (Block::kQuantized) {
+    const QuantizedStretch* activations = input.quantized + first_column / kStretch;
+    for (; columns > 0; columns -= kStretch, ++panel, ++activations) {
+      const int spans = min(columns, kStretch) / Block::kScaleSpan;
+#pragma nounroll
+      for (int span = 0; span < spans; ++span) add_span(*panel, activations, stride, span, sums);
+    }
+  } else {
+    const float* activations = input.floats + first_column;
+    for (; columns > 0; columns -= kStretchOf<Block>, ++panel) {
+#pragma unroll 4
+      for (int word = 0; word < kStretchOf<Block>; ++word, ++activations) {
+        for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+          sums[row][side] += as<Floats>(panel->words[word][side]) * activations[row * stride * kStretch];
+        });
+      }
+    }
+  }
+  for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+    store(products + row * kTileChannels + side * kLanes, sums[row][side]);
+  });
+}
+
+template <class Block>
+void multiply_tile(const WeightTile& tile, const ProjectionInput& input, PanelStretch<Block>* panels,
+                   float* products) {
+  constexpr int kPanelStretches =
+      kPanelBytes / (kTileChannels / kPanelChannels) / sizeof(PanelStretch<Block>);
+  constexpr int kPanelColumns = kPanelStretches * kStretchOf<Block>;
+  const int panel_count = ceil_div(tile.channels, kPanelChannels);
+  for (int first_column = 0; first_column < tile.columns; first_column += kPanelColumns) {
+    const int columns = min(kPanelColumns, tile.columns - first_column);
+    for (int index = 0; index < panel_count * kPanelVectors; ++index) {
+      pack_side(tile, index * kLanes, first_column / kStretchOf<Block>, ceil_div(columns, kStretchOf<Block>),
+                panels + index / kPanelVectors * kPanelStretches, index % kPanelVectors);
+    }
+    for (int row = 0; row < input.rows; row += kTileRows<Block>) {
+      for (int panel = 0; panel < panel_count; ++panel) {
+        multiply_panel(panels + panel * kPanelStretches, rows_of(input, row, kTileRows<Block>), first_column,
+                       columns, products + row * kTileChannels + panel * kPanelChannels);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_many(const WeightTile& tile, const ProjectionInput& input, void* panels, float* products) {
+  visit_format(tile.type, [&]<class Block>() {
+    multiply_tile(tile, input, static_cast<PanelStretch<Block>*>(panels), products);
+  });
+}
+
+}  // namespace ruddle::cpu::RUDDLE_ISA

@@ -1,0 +1,161 @@
+// Unpacks a stretch of weights from its GGUF blocks: weight = scale * code + offset, a byte for each code.
+// The scalar definitions of quant/blocks.h say the same, one weight at a time.
+#pragma once
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/kernels/isa.h"
+
+namespace ruddle::cpu::RUDDLE_ISA {
+
+inline constexpr int kVectorGroups = 4 * kLanes / kGroup;
+inline constexpr int kStretchVectors = kStretchGroups / kVectorGroups;
+inline constexpr uint32_t kEachByte = 0x01010101;
+
+// The columns taken at a time. Floats have no blocks to fill, so theirs is shorter.
+template <class Block>
+inline constexpr int kStretchOf = Block::kQuantized ? kStretch : kGroup;
+template <class Block>
+inline constexpr int kStretchBytes = kStretchOf<Block> / Block::kWeights * sizeof(Block);
+template <class Block>
+inline constexpr int kStretchScales = kStretch / Block::kScaleSpan;
+
+// A row's last stretch may run on into the next row, whose weights then meet zeros. Only where it would
+// leave the tensor is it copied.
+template <class Block>
+class StretchReader {
+ public:
+  explicit StretchReader(const WeightTile& tile) : tensor_end_(tile.tensor_end) {}
+
+  RUDDLE_INLINE const Block* at(const uint8_t* address) {
+    if constexpr (Block::kWeights < kStretch) {
+      if (tensor_end_ - address < kStretchBytes<Block>) [[unlikely]] {
+        address = padded_copy(address);
+      }
+    }
+    return reinterpret_cast<const Block*>(address);
+  }
+
+ private:
+  [[gnu::noinline]] const uint8_t* padded_copy(const uint8_t* address) {
+    __builtin_memset(spare_, 0, sizeof spare_);
+    __builtin_memcpy(spare_, address, tensor_end_ - address);
+    return spare_;
+  }
+
+  const uint8_t* tensor_end_;
+  alignas(Block) uint8_t spare_[kStretchBytes<Block>];
+};
+
+using GroupWords = Vector<uint32_t, kGroup / 4>;
+
+// A vector of make(group) for the groups that vector `index` of a stretch covers.
+template <class Make>
+RUDDLE_INLINE auto for_groups(int index, const Make& make) {
+  if constexpr (kVectorGroups == 1) {
+    return make(index);
+  } else {
+    return join(make(2 * index), make(2 * index + 1));
+  }
+}
+
+// A group's field of `bits` bits is in the 32 bytes at address(group), shifted left by shift(group).
+template <int bits, class Address, class Shift>
+RUDDLE_INLINE Words bit_field(int index, const Address& address, const Shift& shift) {
+  const Words bytes = for_groups(index, [&](int group) { return load<GroupWords>(address(group)); });
+  const Words shifts = for_groups(index, [&](int group) { return GroupWords(shift(group)); });
+  return (bytes >> shifts) & (((1 << bits) - 1) * kEachByte);
+}
+
+template <class Block>
+  requires(Block::kWeights == kGroup && Block::kBits < 8)
+RUDDLE_INLINE Words unpack_codes(const Block* blocks, int index) {
+  const Words bytes = for_groups(index, [&](int group) {
+    const auto low = load<Vector<uint32_t, 4>>(blocks[group].low);
+    return join(low, low);
+  });
+  const Words shifts = for_groups(index, [](int) { return GroupWords{0, 0, 0, 0, 4, 4, 4, 4}; });
+  Words codes = (bytes >> shifts) & (15 * kEachByte);
+  if constexpr (Block::kBits == 5) {
+    uint64_t high = 0;
+    for (int i = 0; i < kVectorGroups; ++i) {
+      high |= uint64_t{load<uint32_t>(blocks[index * kVectorGroups + i].high)} << (kGroup * i);
+    }
+    codes |= bytes_where(high, 16);
+  }
+  return codes;
+}
+
+RUDDLE_INLINE Words unpack_codes(const BlockQ8_0* blocks, int index) {
+  const Words codes = for_groups(index, [&](int group) { return load<GroupWords>(blocks[group].codes); });
+  return codes ^ (kByteZero * kEachByte);
+}
+
+template <class Block>
+  requires(Block::kWeights == kStretch && Block::kHasOffset)
+RUDDLE_INLINE Words unpack_codes(const Block* block, int index) {
+  Words codes = bit_field<4>(
+      index, [&](int group) { return block->low + group / 2 * kGroup; },
+      [](int group) { return group % 2 * 4; });
+  if constexpr (Block::kBits == 5) {
+    codes |= bit_field<1>(index, [&](int) { return block->high; }, [](int group) { return group; }) << 4;
+  }
+  return codes;
+}
+
+RUDDLE_INLINE Words unpack_codes(const BlockQ6_K* block, int index) {
+  const int first = index * kVectorGroups;
+  const Words low = load<Words>(block->low + (first / 4 * 2 + first % 2) * kGroup) >> (first / 2 % 2 * 4);
+  const Words high = bit_field<2>(
+      index, [&](int group) { return block->high + group / 4 * kGroup; },
+      [](int group) { return group % 4 * 2; });
+  return (low & (15 * kEachByte)) | high << 4;
+}
+
+template <int count>
+struct StretchScales {
+  Vector<float, count> scales;
+  Vector<float, count> offsets;
+};
+
+template <class Block>
+  requires(Block::kWeights == kGroup)
+RUDDLE_INLINE StretchScales<kStretchGroups> unpack_scales(const Block* blocks) {
+  const auto gather = [&](Half Block::* field) RUDDLE_INLINE_LAMBDA {
+    Vector<uint16_t, kStretchGroups> halves;
+#pragma unroll
+    for (int group = 0; group < kStretchGroups; ++group) halves[group] = (blocks[group].*field).bits;
+    return halves_to_floats(halves);
+  };
+  const auto scales = gather(&Block::step);
+  if constexpr (Block::kHasOffset) {
+    return {scales, gather(&Block::minimum)};
+  } else {
+    constexpr float kZero = Block::kBits == 8 ? kByteZero : 1 << (Block::kBits - 1);
+    return {scales, scales * -kZero};
+  }
+}
+
+template <class Block>
+  requires(Block::kWeights == kStretch && Block::kHasOffset)
+RUDDLE_INLINE StretchScales<kStretchGroups> unpack_scales(const Block* block) {
+  using Quad = Vector<uint32_t, 4>;
+  const auto header = load<Quad>(&block->scales);  // The two steps, then the 12 packed bytes.
+  const Quad low = (header.s1323 >> Quad{0, 0, 0, 4}) & (Quad{63, 15, 63, 15} * kEachByte);
+  const Quad high = (header.s1122 >> 2) & (Quad{0, 48, 0, 48} * kEachByte);
+  const auto fields = to_floats(as<Vector<uint8_t, 16>>(low | high));
+  const auto steps = halves_to_floats(as<Vector<uint16_t, 8>>(header).lo);
+  return {fields.lo * steps.x, fields.hi * -steps.y};
+}
+
+RUDDLE_INLINE StretchScales<2 * kStretchGroups> unpack_scales(const BlockQ6_K* block) {
+  const auto scales = to_floats(load<Vector<int8_t, 16>>(block->scales)) * to_float(block->step);
+  return {scales, scales * -32};
+}
+
+// The activations' sums that go with a format's offsets.
+template <class Block>
+RUDDLE_INLINE const float* sums_for(const QuantizedStretch& activations) {
+  return Block::kScaleSpan == kGroup ? activations.sums : activations.half_sums;
+}
+
+}  // namespace ruddle::cpu::RUDDLE_ISA
