@@ -3,6 +3,9 @@ ruddle_library(formats
     gguf.cpp
     gguf_header.cpp
     gguf_shards.cpp
+    gguf_writer.cpp
+    json_value.cpp
     metadata.cpp
+    safetensors.cpp
     tensor_types.cpp
-  USES ruddle_quant)
+  USES ruddle_quant nlohmann_json::nlohmann_json)

@@ -1,7 +1,6 @@
 // What a family of models tells the loader and the converter.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,18 +26,29 @@ struct TensorSpec {
   int flags = 0;
 };
 
+// A value of config.json's model_type.
+struct ModelType {
+  std::string_view name;
+  std::string_view config_defaults = "{}";  // JSON: what transformers assumes for keys that are left out.
+};
+
 class Weights;
 
 struct Family {
-  std::string_view architecture;              // GGUF's general.architecture.
-  std::vector<std::string_view> model_types;  // Hugging Face's model_type.
-  Rope::Pairing pairing;                      // In GGUF. Hugging Face's files pair halves.
+  std::string_view architecture;  // GGUF's general.architecture.
+  std::vector<ModelType> model_types;
+  Rope::Pairing pairing;  // In GGUF. Hugging Face's files pair halves.
   std::vector<TensorSpec> (*tensors)(const Hyperparameters& sizes);
   Program (*record)(const Family& family, const Hyperparameters& sizes, const Weights& weights);
 };
 
+struct ModelTypeMatch {
+  const Family& family;
+  const ModelType& type;
+};
+
 // Both fail, listing what Ruddle runs, on a name that no family has.
 const Family& family_of_architecture(std::string_view architecture);
-const Family& family_of_model_type(std::string_view model_type);
+ModelTypeMatch find_model_type(std::string_view model_type);
 
 }  // namespace ruddle

@@ -9,7 +9,6 @@ namespace ruddle {
 namespace {
 
 // docs/files.md states these. They keep the product of any two sizes that share a buffer inside an int.
-constexpr int kMaxLayers = 4096;
 constexpr int kMaxContext = 1 << 30;
 constexpr int kMaxVocabulary = 1 << 22;
 constexpr int kMaxWidth = 1 << 20;

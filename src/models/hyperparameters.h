@@ -10,6 +10,8 @@
 
 namespace ruddle {
 
+inline constexpr int kMaxLayers = 4096;
+
 struct Hyperparameters {
   int layers = 0;
   int context = 0;

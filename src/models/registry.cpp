@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "models/family.h"
 
@@ -30,11 +28,13 @@ const Family& family_of_architecture(std::string_view architecture) {
        fmt::join(known, ", "));
 }
 
-const Family& family_of_model_type(std::string_view model_type) {
+ModelTypeMatch find_model_type(std::string_view model_type) {
   std::vector<std::string_view> known;
   for (const Family& family : families()) {
-    if (std::count(family.model_types.begin(), family.model_types.end(), model_type) > 0) return family;
-    known.insert(known.end(), family.model_types.begin(), family.model_types.end());
+    for (const ModelType& type : family.model_types) {
+      if (type.name == model_type) return {family, type};
+      known.push_back(type.name);
+    }
   }
   fail("model_type \"{}\" is not supported; use a model of one of these: {}", printable(model_type),
        fmt::join(known, ", "));

@@ -1,4 +1,5 @@
 ruddle_library(quant
   SOURCES
+    quantize.cpp
     weight_type.cpp
   USES ruddle_base)

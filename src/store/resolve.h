@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "base/file.h"
@@ -11,7 +12,12 @@ namespace ruddle {
 // store as needed, with progress on standard error.
 Path resolve_model(std::string_view model);
 
+struct Checkpoint {
+  Path folder;
+  std::string name;
+};
+
 // Like resolve_model, but stops before converting: a Hugging Face folder, downloaded if `source` is hf:...
-Path resolve_checkpoint(std::string_view source);
+Checkpoint resolve_checkpoint(std::string_view source);
 
 }  // namespace ruddle

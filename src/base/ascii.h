@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ruddle {
+
+// For names that may be typed in any letter case. Unlike toupper, it ignores the locale.
+inline std::string ascii_uppercase(std::string_view text) {
+  std::string upper(text);
+  for (char& letter : upper) {
+    if (letter >= 'a' && letter <= 'z') letter += 'A' - 'a';
+  }
+  return upper;
+}
+
+}  // namespace ruddle

@@ -1,0 +1,167 @@
+#include "convert/model_config.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+
+namespace ruddle {
+namespace {
+
+int64_t count(const JsonValue& value, std::optional<int64_t> fallback = {}) {
+  const int64_t number = value.integer(fallback);
+  if (number < 1 || number > std::numeric_limits<int32_t>::max()) {
+    value.reject(", outside the range 1 to 2^31; fix the file");
+  }
+  return number;
+}
+
+double positive(const JsonValue& value, std::optional<double> fallback = {}) {
+  const double number = value.real(fallback);
+  if (number <= 0 || number > 1e15) value.reject(", outside the range 0 to 1e15; fix the file");
+  return number;
+}
+
+class Translator {
+ public:
+  Translator(const JsonValue& json, const ModelTypeMatch& match)
+      : config_{json, &match.family},
+        defaults_(JsonValue::parse(match.type.config_defaults, "the defaults")) {}
+
+  ModelConfig translate() {
+    config_.metadata.set("general.architecture", MetadataValue::string(std::string(architecture())));
+    config_.tied_embeddings = get("tie_word_embeddings").boolean(false);
+    reject_variants();
+    add_sizes();
+    add_windows();
+    add_rope();
+    return std::move(config_);
+  }
+
+ private:
+  std::string_view architecture() const { return config_.family->architecture; }
+
+  JsonValue get(std::string_view key) const {
+    return config_.json.has(key) || !defaults_.has(key) ? config_.json[key] : defaults_[key];
+  }
+
+  void set(std::string_view key, MetadataValue value) {
+    config_.metadata.set(fmt::format("{}.{}", architecture(), key), std::move(value));
+  }
+  void set(std::string_view key, int64_t value) { set(key, MetadataValue::integer(value)); }
+  void set(std::string_view key, double value) { set(key, MetadataValue::real(value)); }
+
+  void reject_variants() const {
+    if (const JsonValue quantized = get("quantization_config")) {
+      quantized.reject("; quantized checkpoints don't convert, so use the model's 16-bit weights");
+    }
+    if (const std::string name = get("hidden_act").string("silu"); name != "silu" && name != "swish") {
+      get("hidden_act").reject("; use a model whose activation is silu");
+    }
+    if (get("mlp_bias").boolean(false)) get("mlp_bias").reject("; use a model without feed-forward biases");
+  }
+
+  void add_sizes() {
+    const int64_t width = count(get("hidden_size"));
+    const int64_t heads = count(get("num_attention_heads"));
+    const int64_t head_size = count(get("head_dim"), width / heads);
+    set("block_count", count(get("num_hidden_layers")));
+    set("context_length", count(get("max_position_embeddings")));
+    set("embedding_length", width);
+    set("feed_forward_length", count(get("intermediate_size")));
+    set("attention.head_count", heads);
+    set("attention.head_count_kv", count(get("num_key_value_heads"), heads));
+    set("attention.key_length", head_size);
+    set("attention.value_length", head_size);
+    set("attention.layer_norm_rms_epsilon", positive(get("rms_norm_eps"), 1e-6));
+    set("rope.dimension_count", head_size);
+  }
+
+  void add_windows() {
+    if (!get("use_sliding_window").boolean(false) || !get("sliding_window")) return;
+    const int64_t layers = count(get("num_hidden_layers"));
+    if (layers > kMaxLayers) return;  // Reported with the other sizes.
+    MetadataValue::Integers slides;
+    for (const JsonValue& type : get("layer_types").items())
+      slides.push_back(type.string() == "sliding_attention");
+    if (slides.empty()) {
+      const int64_t first = get("max_window_layers").integer(0);
+      for (int64_t layer = 0; layer < layers; ++layer) slides.push_back(layer >= first);
+    }
+    const auto sliding_layers = std::count(slides.begin(), slides.end(), 1);
+    if (sliding_layers > 0) set("attention.sliding_window", count(get("sliding_window")));
+    if (sliding_layers > 0 && sliding_layers != layers) {
+      set("attention.sliding_window_pattern", MetadataValue{ValueType::kBool, true, std::move(slides)});
+    }
+  }
+
+  void add_rope() {
+    // transformers 5 moved rope_scaling and rope_theta into rope_parameters. The old name wins there too.
+    const JsonValue rope = get(get("rope_scaling").members().empty() ? "rope_parameters" : "rope_scaling");
+    const auto inner_or_outer = [&](std::string_view key) { return rope[key] ? rope[key] : get(key); };
+    if (rope.has("full_attention")) rope.reject("; use a model with one rope for all layers");
+    if (const JsonValue share = inner_or_outer("partial_rotary_factor"); share.real(1) != 1) {
+      share.reject("; use a model whose rope turns whole heads");
+    }
+    set("rope.freq_base", positive(inner_or_outer("rope_theta"), 10000));
+
+    const JsonValue type = rope[rope["rope_type"] ? "rope_type" : "type"];
+    const std::string name = type.string("default");
+    if (name == "linear") {
+      set("rope.scaling.type", MetadataValue::string(name));
+      set("rope.scaling.factor", positive(rope["factor"]));
+    } else if (name == "llama3") {
+      config_.llama3_scaling = {positive(rope["factor"]), positive(rope["low_freq_factor"]),
+                                positive(rope["high_freq_factor"]),
+                                static_cast<double>(original_context(rope))};
+    } else if (name == "yarn") {
+      add_yarn(rope);
+    } else if (name != "default") {
+      type.reject("; the rope scalings that convert are default, linear, llama3 and yarn");
+    }
+  }
+
+  int64_t original_context(const JsonValue& rope) const {
+    constexpr std::string_view kKey = "original_max_position_embeddings";
+    return count(get(kKey) ? get(kKey) : rope[kKey], count(get("max_position_embeddings")));
+  }
+
+  void add_yarn(const JsonValue& rope) {
+    const int64_t original = original_context(rope);
+    const double factor = positive(rope["factor"], get("max_position_embeddings").real() / original);
+    set("rope.scaling.type", MetadataValue::string("yarn"));
+    set("rope.scaling.factor", factor);
+    set("rope.scaling.original_context_length", original);
+    if (rope["beta_fast"].real(0) != 0) set("rope.scaling.yarn_beta_fast", positive(rope["beta_fast"]));
+    if (rope["beta_slow"].real(0) != 0) set("rope.scaling.yarn_beta_slow", positive(rope["beta_slow"]));
+    if (!rope["truncate"].boolean(true)) set("rope.scaling.yarn_truncate", MetadataValue::boolean(false));
+
+    const double usual = yarn_magnitude(factor);
+    const double above = rope["mscale"].real(0);
+    const double below = rope["mscale_all_dim"].real(0);
+    const double implied =
+        above != 0 && below != 0 ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below) : usual;
+    const double magnitude = positive(rope["attention_factor"], implied);
+    // llama.cpp reads only this key, and multiplies it by the usual magnitude.
+    if (magnitude != usual) set("rope.scaling.attn_factor", magnitude / usual);
+  }
+
+  ModelConfig config_;
+  JsonValue defaults_;
+};
+
+}  // namespace
+
+ModelConfig read_model_config(const Path& folder) {
+  std::error_code error;
+  if (!std::filesystem::exists(folder / "config.json", error)) {
+    if (std::filesystem::exists(folder / "adapter_config.json", error)) {
+      fail("{} holds only a LoRA adapter; merge it into its base model with PEFT first", folder.string());
+    }
+    fail("{} has no config.json; name a model's Hugging Face folder", folder.string());
+  }
+  const JsonValue json = JsonValue::read(folder / "config.json");
+  return Translator(json, find_model_type(json["model_type"].string())).translate();
+}
+
+}  // namespace ruddle

@@ -1,0 +1,23 @@
+// config.json, in old and new spellings.
+#pragma once
+
+#include <optional>
+
+#include "formats/json_value.h"
+#include "formats/metadata.h"
+#include "models/family.h"
+
+namespace ruddle {
+
+struct ModelConfig {
+  JsonValue json;
+  const Family* family = nullptr;
+  Metadata metadata;  // general.architecture and the keys under its name.
+  bool tied_embeddings = false;
+  std::optional<Llama3Scaling> llama3_scaling;
+};
+
+// Fails on a model that Ruddle would not run as transformers does. Needs no other file of the folder.
+ModelConfig read_model_config(const Path& folder);
+
+}  // namespace ruddle

@@ -1,0 +1,70 @@
+#include "convert/tensor_encoder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "quant/quantize.h"
+
+namespace ruddle {
+namespace {
+
+constexpr int kValuesPerTask = 1 << 16;
+constexpr int kTasksPerBatch = 128;  // So a batch takes about 32 MiB as F32.
+
+int source_row(int row, int interleaved_head_size) {
+  if (interleaved_head_size == 0) return row;
+  const int within_head = row % interleaved_head_size;
+  return row - within_head + within_head % 2 * (interleaved_head_size / 2) + within_head / 2;
+}
+
+void check_range(std::span<const float> values, const TensorConversion& conversion) {
+  const float limit = largest_encodable(conversion.target.type);
+  const auto bad =
+      std::find_if(values.begin(), values.end(), [&](float x) { return !(std::abs(x) <= limit); });
+  if (bad == values.end()) return;
+  if (!std::isfinite(*bad)) {
+    fail("tensor {} holds {}, so the checkpoint is damaged; download or train it again",
+         conversion.source.name, *bad);
+  }
+  fail("tensor {} holds {}, too large for {}; use `ruddle convert` with --type bf16 or f32",
+       conversion.source.name, *bad, weight_format(conversion.target.type).name);
+}
+
+void encode_rows(const TensorConversion& conversion, int first, int end, std::byte* out) {
+  const Weight& source = conversion.source;
+  std::vector<std::byte> aligned(row_bytes(source.type, source.columns));
+  std::vector<float> values(source.columns);
+  for (int row = first; row < end; ++row) {
+    std::copy_n(source.row(source_row(row, conversion.interleaved_head_size)), aligned.size(),
+                aligned.data());
+    dequantize(source.type, aligned.data(), values);
+    check_range(values, conversion);
+    quantize(conversion.target.type, values, out);
+    out += row_bytes(conversion.target.type, source.columns);
+  }
+}
+
+}  // namespace
+
+void TensorEncoder::write(const TensorConversion& conversion) {
+  const Weight& source = conversion.source;
+  const size_t bytes_per_row = row_bytes(conversion.target.type, source.columns);
+  const int rows_per_task = ceil_div(kValuesPerTask, source.columns);
+  for (int first = 0; first < source.rows; first += rows_per_task * kTasksPerBatch) {
+    const int rows = std::min(rows_per_task * kTasksPerBatch, source.rows - first);
+    batch_.resize(rows * bytes_per_row);
+    pool_.for_each(ceil_div(rows, rows_per_task), [&](int task, int /*thread*/) {
+      const int begin = task * rows_per_task;
+      const int end = std::min(begin + rows_per_task, rows);
+      encode_rows(conversion, first + begin, first + end, &batch_[begin * bytes_per_row]);
+    });
+    writer_.write(batch_);
+    progress_.advance(batch_.size());
+    release_mapped_pages({source.row(first), source.row(first + rows)});
+  }
+}
+
+}  // namespace ruddle

@@ -1,0 +1,39 @@
+// Streams tensors from their source type to the one that a GGUF file will hold.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "base/thread_pool.h"
+#include "formats/gguf_writer.h"
+#include "ops/program.h"
+
+namespace ruddle {
+
+struct TensorConversion {
+  Weight source;  // Its data may be unaligned.
+  GgufWriter::Tensor target;
+  // If positive, each head of this many rows is reordered, so that the rows which rope pairs are adjacent
+  // rather than half a head apart. A bias counts as rows of one value.
+  int interleaved_head_size = 0;
+};
+
+class TensorEncoder {
+ public:
+  TensorEncoder(GgufWriter& writer, int threads, ProgressBar& progress)
+      : writer_(writer), progress_(progress), pool_(threads) {}
+
+  // Fails, naming the tensor, on a value that is not finite or that the target type can't hold.
+  void write(const TensorConversion& conversion);
+
+ private:
+  GgufWriter& writer_;
+  ProgressBar& progress_;
+  ThreadPool pool_;
+  std::vector<std::byte> batch_;
+};
+
+}  // namespace ruddle

@@ -1,0 +1,60 @@
+#include "quant/quantize.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+
+namespace ruddle {
+namespace {
+
+constexpr float kLargestHalf = 65504;
+constexpr float kLargestBFloat16 = 0x1.FEp127F;
+constexpr int kLargestQ8Code = 127;
+
+void encode(const float* value, BlockF32& block) { block.value = *value; }
+void encode(const float* value, BlockF16& block) { block.value = to_half(*value); }
+void encode(const float* value, BlockBF16& block) { block.value = to_bfloat16(*value); }
+
+void encode(const float* values, BlockQ8_0& block) {
+  float largest = 0;
+  for (int i = 0; i < BlockQ8_0::kWeights; ++i) largest = std::max(largest, std::abs(values[i]));
+  const float step = largest / kLargestQ8Code;
+  const float inverse = std::isnormal(step) ? 1 / step : 0;
+  block.step = to_half(step);
+  for (int i = 0; i < BlockQ8_0::kWeights; ++i) {
+    block.codes[i] = static_cast<int8_t>(std::round(values[i] * inverse));
+  }
+}
+
+template <class Block>
+concept Encodable = requires(const float* values, Block block) { encode(values, block); };
+
+}  // namespace
+
+std::span<const WeightType> encodable_types() {
+  static constexpr std::array kTypes = {WeightType::kF32, WeightType::kF16, WeightType::kBF16,
+                                        WeightType::kQ8_0};
+  return kTypes;
+}
+
+float largest_encodable(WeightType type) {
+  if (type == WeightType::kF32) return std::numeric_limits<float>::max();
+  if (type == WeightType::kBF16) return kLargestBFloat16;
+  return type == WeightType::kQ8_0 ? kLargestHalf * kLargestQ8Code : kLargestHalf;
+}
+
+void quantize(WeightType type, std::span<const float> values, std::byte* blocks) {
+  visit_format(type, [&]<class Block>() {
+    RUDDLE_INVARIANT(Encodable<Block> && values.size() % Block::kWeights == 0);
+    if constexpr (Encodable<Block>) {
+      auto* block = reinterpret_cast<Block*>(blocks);
+      for (size_t first = 0; first < values.size(); first += Block::kWeights)
+        encode(&values[first], *block++);
+    }
+  });
+}
+
+}  // namespace ruddle

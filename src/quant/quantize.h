@@ -1,0 +1,19 @@
+// Encodes rows of floats in the weight formats.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "quant/weight_type.h"
+
+namespace ruddle {
+
+std::span<const WeightType> encodable_types();
+
+// The largest magnitude that `type` holds without becoming infinite.
+float largest_encodable(WeightType type);
+
+// `values` is a whole number of blocks, none beyond largest_encodable(type), for an encodable type.
+void quantize(WeightType type, std::span<const float> values, std::byte* blocks);
+
+}  // namespace ruddle

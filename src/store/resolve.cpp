@@ -1,0 +1,66 @@
+#include "store/resolve.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/gguf_shards.h"
+#include "store/checksum.h"
+#include "store/conversion_cache.h"
+#include "store/hub_store.h"
+
+namespace ruddle {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string short_name(const HubName& name) { return name.repository.substr(name.repository.find('/') + 1); }
+
+Path existing_path(std::string_view text) {
+  std::error_code error;
+  if (fs::exists(text, error)) return text;
+  if (error) fail("can't read {}: {}; check the path and its permissions", text, error.message());
+  const bool may_be_repository = std::ranges::count(text, '/') == 1 && !text.starts_with('/') &&
+                                 !text.starts_with('.') && !text.ends_with(".gguf");
+  if (may_be_repository) fail("{0} doesn't exist; for the model on Hugging Face, write hf:{0}", text);
+  fail("{} doesn't exist; name a .gguf file, a Hugging Face folder or hf:owner/repo", text);
+}
+
+// Repositories of GGUF files often keep a config.json, and fine-tuners often export into the source's folder.
+bool is_checkpoint(const Path& path) {
+  if (!fs::is_directory(path)) return false;
+  const auto has = [&](const char* name) { return fs::exists(path / name); };
+  if (has("model.safetensors") || has("model.safetensors.index.json")) return true;
+  return (has("config.json") || has("adapter_config.json")) && gguf_models_in(path).empty();
+}
+
+Path resolve_from_hub(const HubName& name) {
+  const LocalCopy copy = fetch_from_hub(name, Wanted::kModel);
+  if (copy.files.front().path.ends_with(".gguf")) return copy.folder / copy.files.front().path;
+  return cached_conversion(copy.folder, repository_folder(name) / "converted",
+                           {.type = parse_conversion_type(name.quant), .name = short_name(name)});
+}
+
+}  // namespace
+
+Path resolve_model(std::string_view model) {
+  if (model.starts_with(HubName::kPrefix)) return resolve_from_hub(HubName::parse(model));
+  Path path = existing_path(model);
+  if (!is_checkpoint(path)) return path;
+  const std::string name = checkpoint_name(path);
+  const std::string unique_name = fmt::format("{}-{}", name, short_hash(fs::canonical(path).string()));
+  return cached_conversion(path, store_folder() / "converted" / unique_name, {.name = name});
+}
+
+Checkpoint resolve_checkpoint(std::string_view source) {
+  if (source.starts_with(HubName::kPrefix)) {
+    const HubName name = HubName::parse(source);
+    if (!name.quant.empty()) fail("{} names a type; drop that part, and choose the type with --type", source);
+    return {fetch_from_hub(name, Wanted::kCheckpoint).folder, short_name(name)};
+  }
+  const Path path = existing_path(source);
+  if (!fs::is_directory(path))
+    fail("{} is a file; name the Hugging Face folder that holds config.json", source);
+  return {path, checkpoint_name(path)};
+}
+
+}  // namespace ruddle
