@@ -31,6 +31,7 @@ class MarkedText {
   bool touches_user_text(ByteRange range) const;
 
   void append(std::string_view text, bool from_user = false);
+  // `other` is not this text itself.
   void append(const MarkedText& other) { append(other, {0, other.size()}); }
   void append(const MarkedText& other, ByteRange range);
   MarkedText slice(ByteRange range) const;

@@ -1,0 +1,149 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "base/error.h"
+#include "text/detokenizer.h"
+#include "text/string_index.h"
+#include "text/text_codec.h"
+#include "text/unicode.h"
+
+namespace ruddle {
+namespace {
+
+// Offsets within a word are 32-bit, and spelling a text can triple it.
+constexpr size_t kMaxTextBytes = size_t{1} << 30;
+
+// A token that is found by its spelling before the text around it is merged.
+struct SpecialToken {
+  std::string text;
+  TokenId id;
+  bool is_control;
+};
+
+class SpecialTokens {
+ public:
+  SpecialTokens(const Vocabulary& vocabulary, const TextCodec& codec) {
+    for (TokenId id = 0; id < vocabulary.size(); ++id) {
+      const TokenKind kind = vocabulary.kinds[id];
+      const bool is_control = kind == TokenKind::kControl || kind == TokenKind::kUnknown;
+      if ((!is_control && kind != TokenKind::kUserDefined) || vocabulary.tokens[id].empty()) continue;
+      sorted_.push_back({codec.bytes(id), id, is_control});
+      starts_token_[static_cast<uint8_t>(sorted_.back().text[0])] = true;
+    }
+    std::sort(sorted_.begin(), sorted_.end(), [](const auto& a, const auto& b) { return a.text < b.text; });
+  }
+
+  // The longest token that `text` starts with and `allowed(token)` accepts, or null.
+  template <class Allowed>
+  const SpecialToken* longest_prefix(std::string_view text, const Allowed& allowed) const {
+    if (!starts_token_[static_cast<uint8_t>(text[0])]) return nullptr;
+    const SpecialToken* longest = nullptr;
+    auto first = sorted_.begin();
+    auto last = sorted_.end();
+    // [first, last) are the tokens that are longer than `depth` and agree with the text that far.
+    for (size_t depth = 0; depth < text.size() && first != last; ++depth) {
+      const auto byte = static_cast<uint8_t>(text[depth]);
+      const auto byte_of = [&](const SpecialToken& token) { return static_cast<uint8_t>(token.text[depth]); };
+      first = std::partition_point(first, last, [&](const auto& token) { return byte_of(token) < byte; });
+      last = std::partition_point(first, last, [&](const auto& token) { return byte_of(token) == byte; });
+      for (; first != last && first->text.size() == depth + 1; ++first) {
+        if (allowed(*first)) longest = &*first;
+      }
+    }
+    return longest;
+  }
+
+ private:
+  std::vector<SpecialToken> sorted_;
+  std::array<bool, 256> starts_token_{};
+};
+
+}  // namespace
+
+struct Tokenizer::Tables {
+  Vocabulary vocabulary;
+  StringIndex spellings{vocabulary.tokens};
+  std::unique_ptr<TextCodec> codec = vocabulary.model == TokenizerModel::kBytePairs
+                                         ? make_byte_pair_codec(vocabulary, spellings)
+                                         : make_sentence_piece_codec(vocabulary, spellings);
+  SpecialTokens special_tokens{vocabulary, *codec};
+
+  explicit Tables(Vocabulary source) : vocabulary(std::move(source)) {}
+
+  void encode_plain(std::string_view text, bool starts_text, std::vector<TokenId>& tokens) const {
+    if (text.empty()) return;
+    if (vocabulary.nfc) {
+      codec->encode(normalize_nfc(text), starts_text, tokens);
+    } else {
+      codec->encode(text, starts_text, tokens);
+    }
+  }
+};
+
+Tokenizer::Tokenizer(Vocabulary vocabulary) : tables_(std::make_unique<Tables>(std::move(vocabulary))) {}
+Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
+Tokenizer::~Tokenizer() = default;
+
+const Vocabulary& Tokenizer::vocabulary() const { return tables_->vocabulary; }
+
+std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
+  return tables_->spellings.find(spelling);
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+  return encode(MarkedText(std::string(text)), options);
+}
+
+std::vector<TokenId> Tokenizer::encode(const MarkedText& text, EncodeOptions options) const {
+  const std::string_view all = text.str();
+  if (all.size() > kMaxTextBytes) {
+    fail("a text of {} bytes is over the tokenizer's limit of {}; split it", all.size(), kMaxTextBytes);
+  }
+  std::vector<TokenId> tokens;
+  size_t done = 0;
+  for (size_t at = 0; at < all.size();) {
+    const SpecialToken* special =
+        tables_->special_tokens.longest_prefix(all.substr(at), [&](const auto& token) {
+          return !token.is_control ||
+                 (options.parse_control && !text.touches_user_text({at, at + token.text.size()}));
+        });
+    if (special == nullptr) {
+      ++at;
+      continue;
+    }
+    tables_->encode_plain(all.substr(done, at - done), done == 0, tokens);
+    tokens.push_back(special->id);
+    done = at += special->text.size();
+  }
+  tables_->encode_plain(all.substr(done), done == 0, tokens);
+
+  const std::optional<TokenId> bos = vocabulary().bos;
+  if (options.add_bos && vocabulary().add_bos && bos && (tokens.empty() || tokens.front() != bos)) {
+    tokens.insert(tokens.begin(), *bos);
+  }
+  return tokens;
+}
+
+std::string Tokenizer::bytes(TokenId token, bool show_control) const {
+  if (token < 0 || token >= vocabulary().size()) {
+    fail("token id {} is not in the vocabulary; use ids from 0 to {}", token, vocabulary().size() - 1);
+  }
+  const TokenKind kind = vocabulary().kinds[token];
+  const bool hidden =
+      kind == TokenKind::kControl || kind == TokenKind::kUnknown || kind == TokenKind::kUnused;
+  return hidden && !show_control ? std::string() : tables_->codec->bytes(token);
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> tokens, DecodeOptions options) const {
+  Detokenizer detokenizer(*this, options);
+  std::string text;
+  for (const TokenId token : tokens) text += detokenizer.push(token);
+  return text + detokenizer.finish();
+}
+
+}  // namespace ruddle
