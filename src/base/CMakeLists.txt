@@ -10,6 +10,7 @@ ruddle_library(base
     progress.cpp
     system_files.cpp
     system_memory.cpp
+    terminal.cpp
     thread_pool.cpp
     units.cpp
-  USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+  USES fmt::fmt PkgConfig::edit Threads::Threads ${CMAKE_DL_LIBS})

@@ -62,6 +62,14 @@ void parse_value(std::string_view text, int& value) { parse_number(text, value, 
 void parse_value(std::string_view text, int64_t& value) { parse_number(text, value, "a whole number"); }
 void parse_value(std::string_view text, float& value) { parse_number(text, value, "a number"); }
 
+int IntWithin::operator()(std::string_view text) const {
+  int value = 0;
+  parse_value(text, value);
+  if (value < least) fail_usage("{} is too small; the least is {}", value, least);
+  if (value > most) fail_usage("{} is too large; the most is {}", value, most);
+  return value;
+}
+
 std::vector<std::string> split_list(std::string_view text) {
   std::vector<std::string> items(1);
   for (const char character : text) {
@@ -109,7 +117,12 @@ std::vector<std::string> CommandLine::respelled_arguments() const {
         flags_, [&](const Flag& candidate) { return std::ranges::count(candidate.names, argument) > 0; });
     if (flag != flags_.end()) {
       argument = main_name(*flag);
-      if (flag->takes_value) ++i;
+      const bool has_value = i + 1 < arguments.size() && !arguments[i + 1].starts_with('-');
+      if (!has_value && !flag->implied_value.empty()) {
+        argument += "=" + flag->implied_value;
+      } else if (flag->takes_value) {
+        ++i;
+      }
     } else if (is_long_with_one_dash(argument) && std::isalpha(static_cast<unsigned char>(argument[2]))) {
       // CLI11 would read an unknown -fit as -f it.
       fail_usage("unknown flag {}; see `ruddle {} --help`", argument, command_);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,6 +41,14 @@ void parse_value(std::string_view text, std::optional<T>& value) {
   parse_value(text, value.emplace());
 }
 
+// Reads a whole number, and refuses one outside its range.
+struct IntWithin {
+  int least = 0;
+  int most = std::numeric_limits<int>::max();
+
+  int operator()(std::string_view text) const;
+};
+
 // The pieces of "a,b,c".
 std::vector<std::string> split_list(std::string_view text);
 
@@ -54,6 +63,7 @@ class CommandLine {
     std::string help;
     bool takes_value = true;
     bool is_required = false;
+    std::string implied_value;  // If not empty, the value may be left out.
     Handler handler;
 
     void required() { is_required = true; }
@@ -71,14 +81,26 @@ class CommandLine {
     return add_handler(names, [&value](std::string_view text) { parse_value(text, value); }, std::move(help));
   }
 
+  // A flag whose value `read` makes from the text.
+  template <class T, class Read>
+  Flag& add(std::string_view names, T& value, Read read, std::string help) {
+    return add_handler(names, [&value, read](std::string_view text) { value = read(text); }, std::move(help));
+  }
+
   // A comma list, which may be given more than once. The first use replaces the defaults in `values`.
-  template <class T>
-  Flag& add_list(std::string_view names, std::vector<T>& values, std::string help) {
-    auto handler = [&values, first = true](std::string_view text) mutable {
+  template <class T, class Read>
+  Flag& add_list(std::string_view names, std::vector<T>& values, Read read, std::string help) {
+    auto handler = [&values, read, first = true](std::string_view text) mutable {
       if (std::exchange(first, false)) values.clear();
-      for (const std::string& item : split_list(text)) parse_value(item, values.emplace_back());
+      for (const std::string& item : split_list(text)) values.emplace_back(read(item));
     };
     return add_handler(names, std::move(handler), std::move(help));
+  }
+
+  // A flag that may be repeated, each value taken whole.
+  Flag& add_repeated(std::string_view names, std::vector<std::string>& values, std::string help) {
+    return add_handler(
+        names, [&values](std::string_view text) { values.emplace_back(text); }, std::move(help));
   }
 
   // The model, which every command takes as -m or as its first argument, and requires.

@@ -1,0 +1,134 @@
+#include <algorithm>
+
+#include "base/cpu_count.h"
+#include "base/log.h"
+#include "cli/bench_report.h"
+#include "cli/bench_runner.h"
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+
+namespace ruddle::cli {
+namespace {
+
+struct BenchFlags {
+  ModelFlags model;
+  std::vector<int> prompt_tokens = {512};
+  std::vector<int> generated_tokens = {128};
+  std::vector<int> depths = {0};
+  std::vector<int> streams = {1};
+  std::vector<int> micro_batches = {kDefaultMicroBatch};
+  std::vector<std::string> devices = {"auto"};
+  std::vector<std::optional<int>> gpu_layers = {std::nullopt};
+  std::vector<int> threads = {0};
+  std::vector<gpu::GpuOptions::Operands> gpu_operands = {gpu::GpuOptions::Operands::kBest};
+  std::vector<std::string> cache_types;  // Only checked, as there is one type.
+  int repeats = 5;
+  bool skip_warm_up = false;
+  BenchReport::Format format = BenchReport::Format::kMarkdown;
+
+  void add_to(CommandLine& line);
+  std::vector<BenchTest> tests() const;
+  std::vector<DeviceOptions> device_options() const;
+};
+
+void BenchFlags::add_to(CommandLine& line) {
+  constexpr IntWithin kTokens{0, kMaxContext};
+  model.add_single_valued_to(line);
+  line.add_list("-p,--n-prompt", prompt_tokens, kTokens, "Prompt lengths (default 512); 0 for none");
+  line.add_list("-n,--n-gen", generated_tokens, kTokens, "Tokens to generate (default 128); 0 for none");
+  line.add_list("-d,--n-depth", depths, kTokens, "Tokens in the cache beforehand (default 0)");
+  line.add_list("--streams", streams, IntWithin{1, kMaxSequences}, "Sequences that run together (default 1)");
+  line.add_list("-ub,--ubatch-size", micro_batches, kMicroBatch,
+                "Most prompt tokens in one step (default 512)");
+  line.add_list("-dev,--device", devices, parse_device_id, "Each of auto, cpu, reference, hip:N or cuda:N");
+  line.add_list("-ngl,--n-gpu-layers", gpu_layers, parse_gpu_layers, "0 for the CPU, 99 or all for the GPU");
+  line.add_list("-t,--threads", threads, parse_threads, "CPU threads");
+  line.add_list("-ctk,--cache-type-k", cache_types, parse_cache_type, "auto or f16");
+  line.add_list("-ctv,--cache-type-v", cache_types, parse_cache_type, "auto or f16");
+  line.add_list("--gpu-operands", gpu_operands, parse_gpu_operands, "Each of auto, f16 or int8");
+  line.add("-c,--ctx-size", model.plan.context, IntWithin{0, kMaxContext}, "Context; by default just enough");
+  line.add("-r,--repetitions", repeats, IntWithin{1}, "Repeats of each test (default 5)");
+  line.add("--no-warmup", skip_warm_up, "Time the first run too");
+  line.add("-o,--output", format, BenchReport::parse_format, "md, csv or json");
+}
+
+std::vector<BenchTest> BenchFlags::tests() const {
+  std::vector<BenchTest> all;
+  for (const int asked_micro_batch : micro_batches) {
+    const int micro_batch = std::min(asked_micro_batch, model.batch.value_or(asked_micro_batch));
+    for (const int stream_count : streams) {
+      for (const int depth : depths) {
+        for (const int tokens : prompt_tokens) all.push_back({tokens, 0, depth, stream_count, micro_batch});
+        for (const int tokens : generated_tokens)
+          all.push_back({0, tokens, depth, stream_count, micro_batch});
+      }
+    }
+  }
+  std::erase_if(all, [](const BenchTest& test) { return test.tokens() == 0; });
+  return all;
+}
+
+std::vector<DeviceOptions> BenchFlags::device_options() const {
+  std::vector<DeviceOptions> all;
+  for (const std::string& device : devices) {
+    for (const std::optional<int>& layers : gpu_layers) {
+      for (const int thread_count : threads) {
+        for (const auto operands : gpu_operands) {
+          all.push_back({device, layers, thread_count, model.device.gpu});
+          all.back().gpu.prefill_operands = operands;
+        }
+      }
+    }
+  }
+  return all;
+}
+
+// One plan that holds every test, so that the model loads once for each device.
+Plan plan_for_all(const std::vector<BenchTest>& tests, ModelFlags flags, const Model& model,
+                  const Device& device) {
+  int longest = 0;
+  flags.batch.reset();  // The tests have taken it into account.
+  flags.plan.micro_batch = 1;
+  for (const BenchTest& test : tests) {
+    longest = std::max(longest, test.depth + test.tokens());
+    flags.plan.sequences = std::max(flags.plan.sequences, test.streams);
+    flags.plan.micro_batch = std::max({flags.plan.micro_batch, test.micro_batch, test.streams});
+  }
+  flags.plan.context = flags.plan.context.value_or(longest);
+  Plan plan = flags.plan_for(model, device);
+  if (plan.context < longest) fail("the tests need a context of {}, not {}; drop -c", longest, plan.context);
+  return plan;
+}
+
+}  // namespace
+
+void bench_command(CommandLine& line) {
+  BenchFlags flags;
+  flags.add_to(line);
+  line.parse();
+  const std::vector<BenchTest> tests = flags.tests();
+  if (tests.empty()) fail_usage("-p and -n are both 0, which leaves nothing to time");
+
+  const Model model = flags.model.open_model();
+  BenchReport report(flags.format, model);
+  for (const DeviceOptions& options : flags.device_options()) {
+    const std::unique_ptr<Device> device = open_device(options, model.info().layers);
+    const Plan plan = plan_for_all(tests, flags.model, model, *device);
+    const BenchSetup setup{.device = device->info(),
+                           .threads = options.threads > 0 ? options.threads : default_thread_count(),
+                           .gpu_operands = name_of(options.gpu.prefill_operands),
+                           .read_bandwidth = device->measure_read_bandwidth()};
+    log_info("{} reads {:.1f} GB/s", describe(setup.device), setup.read_bandwidth / 1e9);
+
+    const std::unique_ptr<Backend> backend = load_backend(model.program(), *device, plan);
+    BenchRunner runner(*backend, plan.limits, model.program().sample()->choices);
+    for (const BenchTest& test : tests) {
+      report.add(setup, test, runner.measure(test, flags.repeats, !flags.skip_warm_up));
+    }
+    if (runner.saw_broken_logits())
+      log_warning("some logits were NaN or infinite, so these timings are suspect");
+  }
+  report.finish();
+}
+
+}  // namespace ruddle::cli

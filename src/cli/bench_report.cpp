@@ -1,0 +1,133 @@
+#include "cli/bench_report.h"
+
+#include <cmath>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "cli/statistics.h"
+
+namespace ruddle::cli {
+namespace {
+
+using Row = nlohmann::ordered_json;
+
+// The names are llama-bench's, where it has the same field.
+Row make_row(const Model& model, const BenchSetup& setup, const BenchTest& test,
+             const std::vector<double>& speeds) {
+  Mean speed;
+  for (const double sample : speeds) speed.add(sample);
+  const bool on_gpu = setup.device.kind == DeviceInfo::Kind::kGpu;
+  // Prefill is bound by arithmetic, so its bytes a second would say nothing.
+  const bool decodes = test.generated_tokens > 0;
+  const double bytes_per_second = decode_step_bytes(model.program(), test) * speed.value() / test.streams;
+  return {{"model_filename", model.gguf().path().string()},
+          {"model_type", model.info().description},
+          {"model_size", model.info().weights_bytes},
+          {"model_n_params", model.info().parameters},
+          {"device", setup.device.id},
+          {"device_name", setup.device.name},
+          {"target", setup.device.target},
+          {"n_gpu_layers", on_gpu ? model.info().layers : 0},
+          {"n_threads", setup.threads},
+          {"gpu_operands", setup.gpu_operands},
+          {"type_k", "f16"},
+          {"type_v", "f16"},
+          {"n_ubatch", test.micro_batch},
+          {"n_streams", test.streams},
+          {"n_prompt", test.prompt_tokens},
+          {"n_gen", test.generated_tokens},
+          {"n_depth", test.depth},
+          {"avg_ts", speed.value()},
+          {"stddev_ts", speed.deviation()},
+          {"gb_per_s", decodes ? Row(bytes_per_second / 1e9) : Row()},
+          {"bandwidth_gb_per_s", setup.read_bandwidth / 1e9},
+          {"bandwidth_share", decodes ? Row(bytes_per_second / setup.read_bandwidth) : Row()}};
+}
+
+std::string text_of(const Row& value) {
+  if (value.is_null()) return "";
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+void print_csv(const Row& row, bool first) {
+  std::string names;
+  std::string values;
+  for (const auto& [name, value] : row.items()) {
+    const std::string_view separator = names.empty() ? "" : ",";
+    std::string quoted;
+    for (const char character : text_of(value)) quoted.append(character == '"' ? 2 : 1, character);
+    names += fmt::format("{}{}", separator, name);
+    values += fmt::format("{}\"{}\"", separator, quoted);
+  }
+  if (first) fmt::print("{}\n", names);
+  fmt::print("{}\n", values);
+}
+
+void print_markdown(const Row& row, bool first) {
+  const auto cell = [&](const char* name) { return text_of(row[name]); };
+  const auto number = [&](const char* name) { return row[name].get<double>(); };
+  const bool decodes = row["n_gen"] != 0;
+  std::string test = decodes ? "tg" + cell("n_gen") : "pp" + cell("n_prompt");
+  if (row["n_depth"] != 0) test += " @ d" + cell("n_depth");
+  std::string device = fmt::format("{} ({}, {}", cell("device"), cell("device_name"), cell("target"));
+  device += row["gpu_operands"] == "auto" ? ")" : ", " + cell("gpu_operands") + ")";
+
+  struct Column {
+    std::string_view title;
+    std::string text;
+    size_t width = text.size();
+  };
+  const Column columns[] = {
+      {"model", cell("model_type")},
+      {"device", device},
+      {"ngl", cell("n_gpu_layers")},
+      {"threads", cell("n_threads")},
+      {"cache", cell("type_k") + "/" + cell("type_v")},
+      {"ub", cell("n_ubatch"), 4},
+      {"streams", cell("n_streams")},
+      {"test", test, 15},
+      {"t/s", fmt::format("{:.2f} ± {:.2f}", number("avg_ts"), number("stddev_ts")), 17},
+      {"GB/s", decodes ? fmt::format("{:.1f}", number("gb_per_s")) : "", 6},
+      {"of bandwidth", decodes ? fmt::format("{:.0f}%", 100 * number("bandwidth_share")) : "", 0}};
+  std::string titles;
+  std::string rule;
+  std::string cells;
+  for (const Column& column : columns) {
+    const size_t width = std::max(column.width, column.title.size());
+    titles += fmt::format("| {:>{}} ", column.title, width);
+    rule += fmt::format("| {:->{}} ", ":", width);
+    cells += fmt::format("| {:>{}} ", column.text, width);
+  }
+  if (first) fmt::print("{}|\n{}|\n", titles, rule);
+  fmt::print("{}|\n", cells);
+}
+
+}  // namespace
+
+BenchReport::Format BenchReport::parse_format(std::string_view text) {
+  if (text == "md") return Format::kMarkdown;
+  if (text == "csv") return Format::kCsv;
+  if (text == "json") return Format::kJson;
+  fail("'{}' is not md, csv or json", text);
+}
+
+void BenchReport::add(const BenchSetup& setup, const BenchTest& test, const std::vector<double>& speeds) {
+  Row row = make_row(model_, setup, test, speeds);
+  const bool first = rows_++ == 0;
+  if (format_ == Format::kMarkdown) {
+    print_markdown(row, first);
+  } else if (format_ == Format::kCsv) {
+    print_csv(row, first);
+  } else {
+    row["samples_ts"] = speeds;
+    fmt::print("{}\n  {}", first ? "[" : ",", row.dump(-1, ' ', false, Row::error_handler_t::replace));
+  }
+  std::fflush(stdout);
+}
+
+void BenchReport::finish() const {
+  if (format_ == Format::kJson) fmt::print("\n]\n");
+}
+
+}  // namespace ruddle::cli

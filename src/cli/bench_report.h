@@ -1,0 +1,38 @@
+// Prints benchmark results as they arrive.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/bench_runner.h"
+#include "models/model.h"
+#include "ops/backend.h"
+
+namespace ruddle::cli {
+
+// What one load of the model is for.
+struct BenchSetup {
+  DeviceInfo device;
+  int threads = 0;
+  std::string_view gpu_operands;
+  double read_bandwidth = 0;  // Bytes a second.
+};
+
+class BenchReport {
+ public:
+  enum class Format { kMarkdown, kCsv, kJson };
+  static Format parse_format(std::string_view text);
+
+  BenchReport(Format format, const Model& model) : format_(format), model_(model) {}
+
+  void add(const BenchSetup& setup, const BenchTest& test, const std::vector<double>& speeds);
+  void finish() const;
+
+ private:
+  Format format_;
+  const Model& model_;
+  int rows_ = 0;
+};
+
+}  // namespace ruddle::cli

@@ -1,0 +1,119 @@
+#include "cli/bench_runner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <utility>
+
+#include "base/arithmetic.h"
+
+namespace ruddle::cli {
+namespace {
+
+// Enough for a GPU to record its decode step and replay it.
+constexpr int kWarmUpTokens = 4;
+constexpr int kF16Bytes = 2;
+
+}  // namespace
+
+double decode_step_bytes(const Program& program, const BenchTest& test) {
+  const double mean_length = test.depth + (test.generated_tokens + 1) / 2.0;
+  double bytes = 0;
+  for (const Op& op : program.ops) {
+    if (std::holds_alternative<Embed>(op.kind)) continue;  // It reads one row of its table.
+    for (const Weight* weight : weights_of(op)) bytes += static_cast<double>(weight->bytes());
+    if (const auto* attention = std::get_if<Attention>(&op.kind)) {
+      const CacheLayer& layer = program.cache_layers[attention->cache_layer];
+      const double seen =
+          attention->window > 0 ? std::min<double>(mean_length, attention->window) : mean_length;
+      bytes += test.streams * seen * 2 * layer.kv_heads * layer.head_size * kF16Bytes;
+    }
+  }
+  return bytes;
+}
+
+BenchRunner::BenchRunner(Backend& backend, const StepLimits& limits, int vocabulary_size)
+    : backend_(backend), limits_(limits), any_token_(0, vocabulary_size - 1), filled_(limits.sequences) {}
+
+std::vector<double> BenchRunner::measure(const BenchTest& test, int repeats, bool warm_up) {
+  fill_depth(test);
+  if (warm_up) {
+    BenchTest brief = test;
+    brief.generated_tokens = std::min(test.generated_tokens, kWarmUpTokens);
+    run(brief);
+  }
+  std::vector<double> speeds;
+  for (int i = 0; i < repeats; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    run(test);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    speeds.push_back(static_cast<double>(test.tokens()) * test.streams / elapsed.count());
+  }
+  return speeds;
+}
+
+// Whatever earlier tests left in the cache is as good as any other random text.
+void BenchRunner::fill_depth(const BenchTest& test) {
+  std::vector<Stretch> missing;
+  for (int stream = 0; stream < test.streams; ++stream) {
+    if (filled_[stream] < test.depth)
+      missing.push_back({stream, filled_[stream], test.depth - filled_[stream]});
+  }
+  prefill(missing, limits_.rows);
+}
+
+void BenchRunner::run(const BenchTest& test) {
+  std::vector<Stretch> prompts(test.streams);
+  for (int stream = 0; stream < test.streams; ++stream)
+    prompts[stream] = {stream, test.depth, test.prompt_tokens};
+  prefill(prompts, test.micro_batch);
+
+  // Each step is waited for, as llama-bench does.
+  for (int i = 0; i < test.generated_tokens; ++i) {
+    Step step;
+    for (int stream = 0; stream < test.streams; ++stream) append(step, {stream, test.depth + i, 1}, true);
+    backend_.submit(step);
+    collect();
+  }
+}
+
+void BenchRunner::prefill(const std::vector<Stretch>& stretches, int micro_batch) {
+  Step step;
+  int in_flight = 0;
+  const auto submit = [&] {
+    if (in_flight == Backend::kStepsInFlight) {
+      collect();
+      --in_flight;
+    }
+    backend_.submit(std::exchange(step, {}));
+    ++in_flight;
+  };
+  for (const auto& [stream, first_position, tokens] : stretches) {
+    for (int done = 0; done < tokens;) {
+      const int rows = std::min(tokens - done, micro_batch - static_cast<int>(step.tokens.size()));
+      append(step, {stream, first_position + done, rows}, done + rows == tokens);
+      done += rows;
+      if (std::ssize(step.tokens) == micro_batch) submit();
+    }
+  }
+  if (!step.tokens.empty()) submit();
+  for (; in_flight > 0; --in_flight) collect();
+}
+
+void BenchRunner::append(Step& step, const Stretch& stretch, bool samples) {
+  const int end = stretch.first_position + stretch.tokens;
+  std::vector<PageId> pages(ceil_div(end, kPageTokens));
+  std::iota(pages.begin(), pages.end(), stretch.stream * limits_.pages_per_sequence);
+  step.sequences.push_back({stretch.tokens, stretch.first_position, std::move(pages)});
+  for (int i = 0; i < stretch.tokens; ++i) step.tokens.push_back(any_token_(random_));
+  if (samples) step.outputs.push_back({.row = static_cast<int>(step.tokens.size()) - 1});
+  filled_[stretch.stream] = std::max(filled_[stretch.stream], end);
+}
+
+void BenchRunner::collect() {
+  for (const StepResult::Output& output : backend_.collect().outputs) {
+    saw_broken_logits_ |= output.token == kBrokenLogits;
+  }
+}
+
+}  // namespace ruddle::cli

@@ -1,0 +1,108 @@
+#include "cli/model_flags.h"
+
+#include <algorithm>
+#include <iostream>
+#include <iterator>
+#include <limits>
+#include <utility>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "store/resolve.h"
+
+namespace ruddle::cli {
+namespace {
+
+using Operands = gpu::GpuOptions::Operands;
+
+void check_flash_attention(std::string_view text) {
+  for (const std::string& value : split_list(text)) {
+    if (value == "off" || value == "0") fail("attention is always flash attention; drop the flag");
+    if (value != "on" && value != "1" && value != "auto") fail("'{}' is not on, off or auto", value);
+  }
+}
+
+void add_switch_off(CommandLine& line, std::string_view names, bool& value, std::string help) {
+  line.add_handler(names, [&value](std::string_view) { value = false; }, std::move(help)).takes_value = false;
+}
+
+}  // namespace
+
+// As in llama.cpp, -1 is automatic, like 0.
+int parse_threads(std::string_view text) { return std::max(IntWithin{-1, 1024}(text), 0); }
+
+std::optional<int> parse_gpu_layers(std::string_view text) {
+  if (text == "auto" || text == "-1") return std::nullopt;
+  return text == "all" ? std::numeric_limits<int>::max() : IntWithin{0}(text);
+}
+
+std::string parse_cache_type(std::string_view text) {
+  if (text != "auto" && text != "f16") fail("the cache type '{}' isn't supported; use f16 or auto", text);
+  return "f16";
+}
+
+Operands parse_gpu_operands(std::string_view text) {
+  for (const Operands operands : {Operands::kBest, Operands::kF16, Operands::kInt8}) {
+    if (text == name_of(operands)) return operands;
+  }
+  fail("'{}' is not auto, f16 or int8", text);
+}
+
+std::string_view name_of(Operands operands) {
+  if (operands == Operands::kBest) return "auto";
+  return operands == Operands::kF16 ? "f16" : "int8";
+}
+
+void ModelFlags::add_to(CommandLine& line) {
+  add_single_valued_to(line);
+  line.add("-dev,--device", device.device, parse_device_id, "auto, cpu, reference, hip:N or cuda:N");
+  line.add("-ngl,--n-gpu-layers,--gpu-layers", device.gpu_layers, parse_gpu_layers,
+           "0 for the CPU; all, or at least the model's layers, for the GPU");
+  line.add("-t,--threads", device.threads, parse_threads, "CPU threads");
+  line.add("-c,--ctx-size", plan.context, IntWithin{0, kMaxContext},
+           "Context in tokens; 0 is the trained length");
+  line.add("-ub,--ubatch-size", plan.micro_batch, kMicroBatch, "Most tokens in one step (default 512)");
+  line.add_handler("-ctk,--cache-type-k", parse_cache_type, "auto or f16");
+  line.add_handler("-ctv,--cache-type-v", parse_cache_type, "auto or f16");
+  line.add("--gpu-operands", device.gpu.prefill_operands, parse_gpu_operands,
+           "What the GPU multiplies prompts in: auto, f16 or int8");
+}
+
+void ModelFlags::add_single_valued_to(CommandLine& line) {
+  line.add_model(model);
+  line.add("-b,--batch-size", batch, IntWithin{1}, "An upper limit on -ub");
+  line.add("--vram", plan.vram_bytes, parse_bytes, "Use at most this much of the GPU, such as 12G");
+  line.add_handler("-fa,--flash-attn", check_flash_attention, "Always on").implied_value = "on";
+  line.add("--mlock", file.mapping.mlock, "Keep the model from being paged out");
+  add_switch_off(line, "--no-mmap", file.mapping.mmap, "Read the file into memory rather than mapping it");
+  add_switch_off(line, "--no-graphs", device.gpu.record_steps, "Launch GPU kernels one at a time");
+  line.add_repeated("--override-kv", file.overrides, "Replace a metadata value: KEY=TYPE:VALUE");
+}
+
+Model ModelFlags::open_model() const { return Model(Gguf(resolve_model(model), file)); }
+
+PlacedModel ModelFlags::place(Model opened) const {
+  std::unique_ptr<Device> chosen = open_device(device, opened.info().layers);
+  Plan made = plan_for(opened, *chosen);
+  log_info("{}: {} on {}, context {}, {} in all", printable(opened.info().name), opened.info().description,
+           describe(chosen->info()), made.context, format_bytes(made.devices.front().footprint.total()));
+  return {std::move(opened), std::move(chosen), std::move(made)};
+}
+
+Plan ModelFlags::plan_for(const Model& opened, const Device& chosen) const {
+  PlanOptions options = plan;
+  options.micro_batch = std::min(plan.micro_batch, batch.value_or(plan.micro_batch));
+  Plan made = make_plan(opened.program(), opened.info().trained_context, chosen, options);
+  for (const std::string& note : made.notes) log_warning("{}", note);
+  return made;
+}
+
+std::string read_prompt_file(const std::string& path) {
+  std::string text =
+      path == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : read_text_file(path);
+  if (text.ends_with('\n')) text.resize(text.size() - (text.ends_with("\r\n") ? 2 : 1));
+  return text;
+}
+
+}  // namespace ruddle::cli

@@ -1,0 +1,51 @@
+// The flags of every command that loads a model.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cli/command_line.h"
+#include "models/model.h"
+#include "placement/device_choice.h"
+#include "placement/plan.h"
+
+namespace ruddle::cli {
+
+// Readers of single values, which `bench` applies to lists. Each fails on text that it can't obey.
+int parse_threads(std::string_view text);
+inline constexpr IntWithin kMicroBatch{1, kMaxMicroBatch};
+std::optional<int> parse_gpu_layers(std::string_view text);
+std::string parse_cache_type(std::string_view text);
+gpu::GpuOptions::Operands parse_gpu_operands(std::string_view text);
+std::string_view name_of(gpu::GpuOptions::Operands operands);
+
+// A model with its device and its plan, ready to load.
+struct PlacedModel {
+  Model model;
+  std::unique_ptr<Device> device;
+  Plan plan;
+};
+
+struct ModelFlags {
+  std::string model;
+  GgufOptions file;
+  DeviceOptions device;
+  PlanOptions plan;
+  std::optional<int> batch;
+
+  void add_to(CommandLine& line);
+  // Those that take one value in `bench` too.
+  void add_single_valued_to(CommandLine& line);
+
+  Model open_model() const;
+  // Chooses the device, makes the plan and logs both.
+  PlacedModel place(Model opened) const;
+  Plan plan_for(const Model& opened, const Device& chosen) const;
+};
+
+// A text file without its last line break, as llama.cpp reads prompts. "-" is standard input.
+std::string read_prompt_file(const std::string& path);
+
+}  // namespace ruddle::cli

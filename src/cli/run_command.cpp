@@ -1,0 +1,231 @@
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <limits>
+
+#include "base/log.h"
+#include "base/terminal.h"
+#include "cli/commands.h"
+#include "cli/conversation.h"
+#include "cli/model_flags.h"
+#include "cli/sampling_flags.h"
+#include "engine/engine.h"
+
+namespace ruddle::cli {
+namespace {
+
+// A signal can't wake a waiting reader, so it looks for Ctrl-C this often while an answer is on its way.
+constexpr std::chrono::milliseconds kInterruptCheck(50);
+
+struct RunFlags {
+  ModelFlags model;
+  SamplingFlags sampling;
+  std::optional<std::string> prompt;
+  std::optional<std::string> prompt_file;
+  std::optional<std::string> system_prompt;
+  std::optional<std::string> system_prompt_file;
+  std::optional<std::string> template_file;
+  std::vector<std::string> stop_strings;
+  int max_tokens = -1;
+  bool raw = false;
+  bool interactive = false;
+  bool ignore_end = false;
+
+  void add_to(CommandLine& line);
+  void check() const;
+};
+
+void RunFlags::add_to(CommandLine& line) {
+  model.add_to(line);
+  line.add("-p,--prompt", prompt, "Answer this and exit");
+  line.add("-f,--file", prompt_file, "Take the prompt from a file; - is standard input");
+  line.add("-i,-cnv,--interactive,--conversation", interactive, "Go on chatting after -p or -f");
+  line.add("-n,--n-predict,--predict", max_tokens, IntWithin{-1},
+           "Most tokens in an answer; -1 for no limit");
+  line.add("-no-cnv,--raw,--no-conversation", raw, "Continue the prompt as it is, without the chat template");
+  line.add("-sys,--system-prompt,--system", system_prompt, "The system prompt");
+  line.add("-sysf,--system-prompt-file", system_prompt_file, "Take the system prompt from a file");
+  line.add("--chat-template-file", template_file, "A Jinja template, in place of the model's");
+  line.add_handler("--jinja", [](std::string_view) {}, "Always on").takes_value = false;
+  line.add_repeated("-r,--stop,--reverse-prompt", stop_strings,
+                    "End the answer before this text; may be repeated");
+  line.add("--ignore-eos", ignore_end, "Never pick a token that ends the answer");
+  sampling.add_to(line);
+}
+
+void RunFlags::check() const {
+  if (prompt && prompt_file) fail_usage("-p and -f both give the prompt; drop one");
+  if (system_prompt && system_prompt_file) fail_usage("-sys and -sysf both give the system prompt; drop one");
+  if (raw && (system_prompt || system_prompt_file || template_file)) {
+    fail_usage(
+        "--raw uses no chat template, so it takes no system prompt or template file; drop one or the other");
+  }
+  sampling.check();
+}
+
+std::optional<ChatTemplate> chat_template_for(const RunFlags& flags, const Model& model,
+                                              const Tokenizer& tokenizer) {
+  if (flags.raw) return std::nullopt;
+  if (flags.template_file)
+    return ChatTemplate(read_text_file(*flags.template_file), *flags.template_file, tokenizer);
+  return ChatTemplate::from_model(model.gguf().metadata(), tokenizer);
+}
+
+// All of a request but its prompt.
+Request request_for(const RunFlags& flags, const Model& model, const Conversation& conversation) {
+  Request request{.max_tokens = flags.max_tokens == -1 ? kUnlimited : flags.max_tokens,
+                  .sampler = flags.sampling.sampler(model.sampling_defaults()),
+                  .end_tokens = conversation.end_tokens(),
+                  .stop_strings = flags.stop_strings};
+  if (flags.ignore_end) {
+    for (const Token token : request.end_tokens) {
+      request.sampler.logit_bias[token] = -std::numeric_limits<float>::infinity();
+    }
+  }
+  const SamplingSettings& settings = request.sampler.settings;
+  log_debug("seed {}, temperature {}, top-k {}, top-p {}, min-p {}, repeat penalty {}", request.sampler.seed,
+            settings.temperature, settings.top_k, settings.top_p, settings.min_p, settings.repeat_penalty);
+  return request;
+}
+
+void print_now(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  if (std::fflush(stdout) != 0) fail("can't write to standard output; is the disk full?");
+}
+
+void log_speed(const Outcome& outcome) {
+  const auto speed = [](int tokens, double seconds) {
+    return tokens > 0 && seconds > 0 ? fmt::format(" at {:.1f} tokens/s", tokens / seconds) : "";
+  };
+  const int computed = outcome.prompt_tokens - outcome.cached_tokens;
+  const std::string cached =
+      outcome.cached_tokens > 0 ? fmt::format("{} cached + ", outcome.cached_tokens) : "";
+  // The first token comes out of the prompt's last step.
+  log_info("prompt: {}{} tokens{}; answer: {} tokens{}", cached, computed,
+           speed(computed, outcome.prompt_seconds), outcome.generated_tokens,
+           speed(outcome.generated_tokens - 1, outcome.generation_seconds));
+}
+
+class Chat {
+ public:
+  Chat(Engine& engine, Conversation& conversation, Request request)
+      : engine_(engine), conversation_(conversation), request_(std::move(request)) {}
+
+  void answer(const std::string& message) { show(message, submit(message)); }
+  void answer_each_line(LineReader& reader);
+  void converse(LineReader& reader, const std::optional<std::string>& first_message);
+
+ private:
+  Reply submit(const std::string& message);
+  void show(const std::string& message, Reply reply);
+  LineReader::Status read_message(LineReader& reader, std::string& message);
+
+  Engine& engine_;
+  Conversation& conversation_;
+  Request request_;
+  std::optional<InterruptWatch> interrupts_;  // Only a chat on a terminal outlives Ctrl-C.
+};
+
+Reply Chat::submit(const std::string& message) {
+  request_.prompt = conversation_.prompt_for(message);
+  return engine_.submit(request_);
+}
+
+void Chat::show(const std::string& message, Reply reply) {
+  std::string answer;
+  std::optional<Outcome> outcome;
+  while (!outcome) {
+    if (interrupts_ && interrupts_->take()) reply.cancel();
+    if (const std::optional<Event> event = reply.next(kInterruptCheck)) {
+      print_now(event->text);
+      answer += event->text;
+      outcome = event->outcome;
+    }
+  }
+  print_now("\n");
+  conversation_.record(message, std::move(answer));
+
+  if (outcome->reason == Outcome::Reason::kCancelled) log_info("stopped");
+  if (outcome->reason == Outcome::Reason::kLength && outcome->generated_tokens < request_.max_tokens) {
+    log_warning("the answer was cut short, as the context of {} tokens is full; -c sets it",
+                engine_.plan().context);
+  }
+  log_speed(*outcome);
+}
+
+void Chat::answer_each_line(LineReader& reader) {
+  for (std::string line; reader.read("", line) == LineReader::Status::kLine;) {
+    if (!line.empty()) answer(line);
+  }
+}
+
+// A message goes on after a backslash at the end of a line, and to the end of pasted text.
+LineReader::Status Chat::read_message(LineReader& reader, std::string& message) {
+  message.clear();
+  for (std::string line;; message += '\n') {
+    const LineReader::Status status = reader.read(message.empty() ? "> " : ". ", line);
+    if (status != LineReader::Status::kLine) return status;
+    message += line;
+    if (reader.is_in_paste()) continue;
+    if (!message.ends_with('\\')) return status;
+    message.pop_back();
+  }
+}
+
+void Chat::converse(LineReader& reader, const std::optional<std::string>& first_message) {
+  interrupts_.emplace();
+  if (first_message) answer(*first_message);
+  log_info("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves.");
+  while (true) {
+    std::string message;
+    const LineReader::Status status = read_message(reader, message);
+    if (status == LineReader::Status::kEnd) return;
+    if (status == LineReader::Status::kInterrupted || message.empty()) continue;
+    if (message == "/exit") return;
+    if (message == "/clear") {
+      conversation_.clear();
+      continue;
+    }
+    // A message that is refused, as too long for instance, mustn't cost the user the chat.
+    std::optional<Reply> reply;
+    try {
+      reply.emplace(submit(message));
+    } catch (const Error& error) {
+      log_warning("{} (/clear starts afresh)", error.what());
+    }
+    if (reply) show(message, *std::move(reply));
+  }
+}
+
+}  // namespace
+
+void run_command(CommandLine& line) {
+  RunFlags flags;
+  flags.add_to(line);
+  line.parse();
+  flags.check();
+  if (flags.prompt_file) flags.prompt = read_prompt_file(*flags.prompt_file);
+  if (flags.system_prompt_file) flags.system_prompt = read_prompt_file(*flags.system_prompt_file);
+
+  Model model = flags.model.open_model();
+  const Tokenizer tokenizer(read_vocabulary(model.gguf().metadata()));
+  Conversation conversation(tokenizer, chat_template_for(flags, model, tokenizer), flags.system_prompt);
+  Request request = request_for(flags, model, conversation);
+  int& adjustments = flags.model.plan.adjustments;
+  adjustments =
+      std::max(adjustments, request.sampler.most_adjustments(kMaxContext, model.info().vocabulary_size));
+
+  const PlacedModel placed = flags.model.place(std::move(model));
+  Engine engine(placed.model.program(), *placed.device, placed.plan, &tokenizer);
+  Chat chat(engine, conversation, std::move(request));
+  if (flags.prompt && !flags.interactive) {
+    chat.answer(*flags.prompt);
+  } else if (LineReader reader; reader.is_interactive()) {
+    chat.converse(reader, flags.prompt);
+  } else {
+    if (flags.prompt) chat.answer(*flags.prompt);
+    chat.answer_each_line(reader);
+  }
+}
+
+}  // namespace ruddle::cli

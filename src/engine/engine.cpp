@@ -1,0 +1,132 @@
+#include "engine/engine.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "engine/scheduler.h"
+
+namespace ruddle {
+namespace {
+
+int vocabulary_size_of(const Program& program) {
+  RUDDLE_INVARIANT(program.sample() != nullptr);
+  return program.buffers[program.sample()->logits].width;
+}
+
+// A CPU does its work inside submit(), so queueing ahead would only delay each token by a step.
+int steps_in_flight_on(const Device& device) {
+  return device.info().kind == DeviceInfo::Kind::kGpu ? Backend::kStepsInFlight : 1;
+}
+
+}  // namespace
+
+Engine::Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer)
+    : plan_(std::move(plan)),
+      tokenizer_(tokenizer),
+      vocabulary_size_(vocabulary_size_of(program)),
+      steps_in_flight_(steps_in_flight_on(device)),
+      thread_([this, &program, &device] { run([&] { return load_backend(program, device, plan_); }); }) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return loaded_ || failure_; });
+  if (loaded_) return;
+  lock.unlock();
+  thread_.join();
+  std::rethrow_exception(failure_);
+}
+
+Engine::~Engine() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+Reply Engine::submit(Request request) {
+  check(request);
+  auto events = std::make_shared<EventQueue>();
+  auto sequence = std::make_shared<Sequence>(std::move(request), plan_.context, tokenizer_, events);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (failure_) std::rethrow_exception(failure_);
+    submitted_.push_back(std::move(sequence));
+  }
+  changed_.notify_all();
+  return Reply(std::move(events));
+}
+
+void Engine::check(const Request& request) const {
+  if (request.prompt.empty()) fail("the prompt has no tokens; give it some text");
+  if (request.max_tokens < 0) fail("the token limit is {}; use 0 or more", request.max_tokens);
+  const auto needed = std::ssize(request.prompt) + (request.max_tokens > 0 ? 1 : 0);
+  if (needed > plan_.context) {
+    fail("the prompt has {} tokens, too many for a context of {}; shorten it, or use -c {} or more",
+         request.prompt.size(), plan_.context, needed);
+  }
+
+  const auto check_token = [this](Token token, std::string_view place) {
+    if (token < 0 || token >= vocabulary_size_) {
+      fail("token {} in {} is outside the vocabulary; use ids 0 to {}", token, place, vocabulary_size_ - 1);
+    }
+  };
+  for (const Token token : request.prompt) check_token(token, "the prompt");
+  for (const auto& [token, bias] : request.sampler.logit_bias) check_token(token, "the logit bias");
+
+  request.sampler.check();
+  const int adjustments = request.sampler.most_adjustments(plan_.context, vocabulary_size_);
+  if (adjustments > plan_.limits.adjustments) {
+    fail("the penalty window and logit bias cover {} tokens, but the limit is {}; use fewer", adjustments,
+         plan_.limits.adjustments);
+  }
+  const Scoring& scoring = request.scoring;
+  RUDDLE_INVARIANT(scoring.first_position == kUnlimited ||
+                   (scoring.first_position >= 0 && scoring.on_logits));
+}
+
+void Engine::run(const std::function<std::unique_ptr<Backend>()>& load) {
+  Scheduler scheduler(plan_.limits);
+  try {
+    const std::unique_ptr<Backend> backend = load();
+    {
+      const std::scoped_lock lock(mutex_);
+      loaded_ = true;
+    }
+    changed_.notify_all();
+
+    while (wait_for_work(scheduler)) advance(scheduler, *backend);
+    while (scheduler.steps_in_flight() > 0) scheduler.finish_step(backend->collect());
+    shut_down(scheduler,
+              std::make_exception_ptr(Error("the model was closed before the reply was finished")));
+  } catch (const std::exception&) {
+    shut_down(scheduler, std::current_exception());
+  }
+}
+
+// False when it is time to close.
+bool Engine::wait_for_work(Scheduler& scheduler) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return closing_ || !submitted_.empty() || !scheduler.idle(); });
+  for (auto& sequence : std::exchange(submitted_, {})) scheduler.add(std::move(sequence));
+  return !closing_;
+}
+
+// The next step is queued before the last one's tokens are read, so the device never waits for the host.
+void Engine::advance(Scheduler& scheduler, Backend& backend) const {
+  const std::optional<Step> step = scheduler.next_step();
+  if (step) backend.submit(*step);
+  const int may_stay_in_flight = step ? steps_in_flight_ - 1 : 0;
+  if (scheduler.steps_in_flight() > may_stay_in_flight) scheduler.finish_step(backend.collect());
+}
+
+void Engine::shut_down(Scheduler& scheduler, const std::exception_ptr& error) {
+  {
+    const std::scoped_lock lock(mutex_);
+    failure_ = error;
+    for (auto& sequence : std::exchange(submitted_, {})) scheduler.add(std::move(sequence));
+  }
+  changed_.notify_all();
+  scheduler.abandon(error);
+}
+
+}  // namespace ruddle

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/sampling.h"
+#include "text/detokenizer.h"
+#include "text/stop_matcher.h"
+
+namespace ruddle {
+
+// Turns a reply's tokens into the text that may be shown: whole characters, up to a stop string.
+class ReplyText {
+ public:
+  // Without a tokenizer there is no text.
+  ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings);
+
+  std::string push(Token token);
+  // What was still held back.
+  std::string finish();
+  bool stopped() const { return stop_matcher_.stopped(); }
+
+ private:
+  std::string control_spelling_in_stop_string(Token token) const;
+
+  const Tokenizer* tokenizer_;
+  std::vector<std::string> stop_strings_;
+  std::optional<Detokenizer> detokenizer_;
+  StopMatcher stop_matcher_;
+};
+
+}  // namespace ruddle
