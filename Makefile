@@ -1,0 +1,48 @@
+# The everyday commands. CMake does the building, and tools/setup.sh installs whatever is missing.
+PREFIX ?= /usr/local
+SMALL_MODEL := hf:HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL ?= $(SMALL_MODEL)
+# So small a model wanders at the default temperature.
+RUN_FLAGS ?= $(if $(filter $(SMALL_MODEL),$(MODEL)),--temp 0.2 -n 512)
+
+# $(call configure,GPU targets unless RUDDLE_GPU names them,whether to build tests)
+configure = cmake --preset release --log-level=WARNING "-DRUDDLE_GPU=$(or $(RUDDLE_GPU),$(1))" -DRUDDLE_TESTS=$(2)
+
+.PHONY: all run test lint install clean
+.NOTPARALLEL:
+
+all:
+	@tools/setup.sh build test
+	$(call configure,all,ON)
+	cmake --build --preset release
+
+# The shell reads MODEL from the environment, so a path may hold any character.
+run: export MODEL := $(MODEL)
+run:
+	@tools/setup.sh build
+	$(call configure,auto,OFF)
+	cmake --build --preset release --target ruddle
+	@echo "> What is the capital of France?"
+	@if [ -t 0 ]; then chat=--interactive; fi; \
+	exec build/ruddle run -m "$$MODEL" -p "What is the capital of France?" $$chat $(RUN_FLAGS)
+
+test: all
+	@tools/setup.sh python
+	@tools/setup-python.sh test
+	ctest --preset release --parallel "$$(nproc)"
+	.venv/bin/python -m pytest
+
+lint: all
+	@tools/setup.sh python lint
+	@tools/setup-python.sh lint
+	tools/lint.sh
+
+install:
+	@tools/setup.sh build
+	$(call configure,all,OFF)
+	cmake --build --preset release --target ruddle
+	@bin="$(DESTDIR)$(PREFIX)/bin"; mkdir -p "$$bin" 2>/dev/null; [ -w "$$bin" ] || sudo=sudo; \
+	$$sudo env DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX)"
+
+clean:
+	rm -rf build build-sanitize
