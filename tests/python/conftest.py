@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from random_llama import write_random_llama
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -102,3 +103,11 @@ def smollm_f16(session_ruddle, smollm_folder, tmp_path_factory):
     session_ruddle("convert", smollm_folder, "-o", path, "--type", "f16")
     yield path
     path.unlink()
+
+
+@pytest.fixture(scope="session")
+def random_model(tmp_path_factory):
+    """A tiny GGUF file that writes lower-case gibberish; see random_llama.py."""
+    path = tmp_path_factory.mktemp("random") / "random.gguf"
+    write_random_llama(path)
+    return path
