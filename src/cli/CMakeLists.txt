@@ -1,11 +1,21 @@
 add_executable(ruddle
+  bench_command.cpp
+  bench_report.cpp
+  bench_runner.cpp
   command_line.cpp
   main.cpp
+  model_flags.cpp
+  perplexity_command.cpp
+  plan_command.cpp
+  prediction_quality.cpp
+  reference_logits.cpp
 )
 target_link_libraries(ruddle PRIVATE
   CLI11::CLI11
   nlohmann_json::nlohmann_json
-  ruddle_base
+  ruddle_engine
+  ruddle_models
+  ruddle_store
 )
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")
 # Parsing runs once; optimizing CLI11 would only slow the build.

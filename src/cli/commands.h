@@ -6,5 +6,9 @@
 namespace ruddle::cli {
 
 // In the order of `ruddle --help`.
+void run_command(CommandLine& line);
+void bench_command(CommandLine& line);
+void perplexity_command(CommandLine& line);
+void plan_command(CommandLine& line);
 
 }  // namespace ruddle::cli

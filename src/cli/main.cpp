@@ -20,7 +20,9 @@ struct Command {
 };
 
 const std::vector<Command> kCommands = {
-    // Name, function, summary.
+    {"bench", bench_command, "Measure prefill and decode speed"},
+    {"perplexity", perplexity_command, "Measure how well a model predicts a text"},
+    {"plan", plan_command, "Show what a model would take on a device, without loading it"},
 };
 
 void print_usage(std::FILE* stream) {
