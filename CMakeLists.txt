@@ -29,5 +29,6 @@ endforeach()
 
 if(RUDDLE_TESTS)
   enable_testing()
+  add_subdirectory(tools/hipsim)
   add_subdirectory(tests)
 endif()
