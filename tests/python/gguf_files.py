@@ -1,0 +1,42 @@
+"""Rewrites GGUF files with the `gguf` package, and runs llama.cpp's tools on them."""
+
+import re
+import subprocess
+
+import gguf
+
+
+def read_tensors(path):
+    """Each tensor's data and type, by name."""
+    return {tensor.name: (tensor.data, tensor.tensor_type) for tensor in gguf.GGUFReader(path).tensors}
+
+
+def read_metadata(path):
+    return {key: field.contents() for key, field in gguf.GGUFReader(path).fields.items()}
+
+
+def rewrite(source, path, tensors=None, **writer_options):
+    """A copy of `source`, with other tensors if they are given."""
+    fields = gguf.GGUFReader(source).fields
+    writer = gguf.GGUFWriter(path, fields["general.architecture"].contents(), **writer_options)
+    for key, field in fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            writer.add_key_value(key, field.contents(), *field.types)
+    for name, (data, kind) in (read_tensors(source) if tensors is None else tensors).items():
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def run_tool(program, *args):
+    result = subprocess.run([program, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=600)
+    assert result.returncode == 0, result.stderr[-2000:]
+    return result.stdout + result.stderr
+
+
+def reported_divergence(output):
+    """From either tool's `perplexity --kl-divergence`."""
+    return float(re.search(r"Mean\s+KLD:\s+(\S+)", output)[1])

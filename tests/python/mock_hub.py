@@ -1,0 +1,90 @@
+"""The part of the Hugging Face hub that Ruddle uses, on loopback."""
+
+import hashlib
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+REPOSITORY = "owner/repo"
+PAGE_SIZE = 3
+
+
+@dataclass
+class Download:
+    name: str
+    first_byte: int
+    authorization: str | None
+
+
+def describe(name, data):
+    git_id = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+    entry = {"type": "file", "path": name, "size": len(data), "oid": git_id}
+    if name.endswith((".safetensors", ".gguf")):
+        entry |= {"oid": "0" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest()}}
+    return entry
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self, files):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files = files
+        self.downloads = []
+        self.token = None  # If set, every request needs it.
+        self.redirect_to = None  # Another hub, which serves the downloads.
+        self.honours_ranges = True
+        self.alter = lambda name, body: body  # What is really sent.
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def commit(self):
+        return hashlib.sha1(b"".join(self.files.values())).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body=b"", headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        hub, url = self.server, urlsplit(self.path)
+        downloads = f"/{REPOSITORY}/resolve/{hub.commit}/"
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            self.answer(401)
+        elif url.path == f"/api/models/{REPOSITORY}/revision/main":
+            self.answer(200, json.dumps({"sha": hub.commit}).encode())
+        elif url.path == f"/api/models/{REPOSITORY}/tree/{hub.commit}":
+            self.send_listing(url.path, int(parse_qs(url.query).get("cursor", [0])[0]))
+        elif not url.path.startswith(downloads):
+            self.answer(404, b"Not found")
+        elif hub.redirect_to:
+            self.answer(302, b"Moved", {"Location": hub.redirect_to.url + self.path})
+        else:
+            self.send_file(unquote(url.path.removeprefix(downloads)))
+
+    def send_listing(self, path, first):
+        entries, end = [describe(*file) for file in self.server.files.items()], first + PAGE_SIZE
+        more = {"Link": f'<{self.server.url}{path}?cursor={end}>; rel="next"'} if end < len(entries) else {}
+        self.answer(200, json.dumps(entries[first:end]).encode(), more)
+
+    def send_file(self, name):
+        hub, data = self.server, self.server.files[name]
+        asked = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
+        hub.downloads.append(Download(name, asked, self.headers["Authorization"]))
+        first = asked if hub.honours_ranges else 0
+        headers = {"Content-Length": len(data) - first}
+        if first:
+            headers["Content-Range"] = f"bytes {first}-{len(data) - 1}/{len(data)}"
+        self.answer(206 if first else 200, hub.alter(name, data[first:]), headers)
