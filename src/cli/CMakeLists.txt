@@ -3,6 +3,8 @@ add_executable(ruddle
   bench_report.cpp
   bench_runner.cpp
   command_line.cpp
+  convert_command.cpp
+  inspect_command.cpp
   main.cpp
   model_flags.cpp
   perplexity_command.cpp
