@@ -61,15 +61,18 @@ void store(u32* rows, int lane, Carried<T> result) {
 }
 
 // The result may be one of the sources, which is safe as a lane touches only its own words.
-#define HIPSIM_EACH_LANE(lane, count)                                                   \
-  _Pragma("clang loop vectorize(assume_safety) vectorize_width(8) interleave_count(4) " \
-          "unroll(disable)") for (int lane = 0; lane < (count); ++lane)
+template <int kCount, class Visit>
+[[gnu::always_inline]] inline void vectorized_loop(Visit visit) {
+#pragma clang loop vectorize(assume_safety) vectorize_width(8) interleave_count(4) unroll(disable)
+  for (int i = 0; i < kCount; ++i) visit(i);
+}
 
 template <class Body, class... Sources>
 void each_lane(u32* result, const u32* a, const u32* b, const u32* c) {
   const u32* const rows[] = {a, b, c};
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    HIPSIM_EACH_LANE(lane, kRowLanes) store(result, lane, Body{}(load<Sources>(rows[kIndex], lane)...));
+    vectorized_loop<kRowLanes>(
+        [&](int lane) { store(result, lane, Body{}(load<Sources>(rows[kIndex], lane)...)); });
   }(std::index_sequence_for<Sources...>{});
 }
 
@@ -77,9 +80,9 @@ template <class Body, class Element, class... Sources>
 void each_element(u32* result, const u32* a, const u32* b, const u32* c) {
   const u32* const rows[] = {a, b, c};
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    HIPSIM_EACH_LANE(i, 2 * kRowLanes) {
+    vectorized_loop<2 * kRowLanes>([&](int i) {
       reinterpret_cast<Element*>(result)[i] = Body{}(reinterpret_cast<const Sources*>(rows[kIndex])[i]...);
-    }
+    });
   }(std::index_sequence_for<Sources...>{});
 }
 
