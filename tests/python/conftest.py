@@ -9,6 +9,24 @@ from random_llama import write_random_llama
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+OPTIONAL_PACKAGES = {"torch", "transformers"}
+
+
+class ModuleWithOptionalImports(pytest.Module):
+    """Is skipped, rather than broken, if it imports an optional package that isn't installed."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            missing = getattr(error.__cause__, "name", None)
+            if isinstance(error.__cause__, ModuleNotFoundError) and missing in OPTIONAL_PACKAGES:
+                pytest.skip(f"{self.name} needs {missing}", allow_module_level=True)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return ModuleWithOptionalImports.from_parent(parent, path=module_path)
 
 
 class Ruddle:
