@@ -21,6 +21,8 @@ struct alignas(64) QuantizedStretch {
   float scales[kStretchGroups];
   float sums[kStretchGroups];           // scale * the sum of the group's codes
   float half_sums[2 * kStretchGroups];  // The same for each 16 codes.
+  // The codes again, in the order that suits the nibbles of Q4_K and Q5_K: [group % 2][half][group / 2].
+  int8_t nibble_order[2][2][kStretchGroups / 2][kGroup / 2];
 };
 
 // The input of a projection. Rows are padded with zeros to whole stretches, and the kernels may read, but

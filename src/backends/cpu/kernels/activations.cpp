@@ -28,8 +28,10 @@ void quantize(const float* in, int stretches, QuantizedStretch* out) {
       // Compared as integers, a NaN is the peak, and so reaches the products.
       const float peak = max(kLeastPeak, as<float>(__builtin_reduce_max(as<GroupInts>(values) & 0x7FFFFFFF)));
       const GroupFloats biased = values * (127 / peak) + kRoundingBias;
-      store(stretch->codes + group * kGroup,
-            __builtin_convertvector(as<GroupInts>(biased), Vector<int8_t, kGroup>));
+      const auto bytes = __builtin_convertvector(as<GroupInts>(biased), Vector<int8_t, kGroup>);
+      store(stretch->codes + group * kGroup, bytes);
+      store(stretch->nibble_order[group % 2][0][group / 2], bytes.lo);
+      store(stretch->nibble_order[group % 2][1][group / 2], bytes.hi);
 
       const GroupFloats codes = biased - kRoundingBias;
       const float scale = peak * (1.0F / 127);

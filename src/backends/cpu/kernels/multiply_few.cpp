@@ -16,13 +16,25 @@ struct RowSum {
   Vector<float, kStretchGroups> offsets = 0;
 };
 
+// Adds the share of the weights' offsets, and returns the scales that the integer products need.
+template <class Block, int count>
+RUDDLE_INLINE Vector<float, count> apply_scales(const StretchScales<count>& weights,
+                                                const QuantizedStretch& activations, RowSum& sum) {
+  const auto offsets = load<Vector<float, count>>(sums_for<Block>(activations));
+  if constexpr (count == kStretchGroups) {
+    sum.offsets += weights.offsets * offsets;
+  } else {
+    sum.offsets += weights.offsets.lo * offsets.lo + weights.offsets.hi * offsets.hi;
+  }
+  const auto scales = load<Vector<float, kStretchGroups>>(activations.scales);
+  return weights.scales * pick<count>(scales, scales, [](int i) { return i * kStretchGroups / count; });
+}
+
 template <class Block, int rows>
-  requires Block::kQuantized
+  requires(Block::kQuantized && !HasGroupPairs<Block>)
 RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input, int stretch,
                                RowSum (&sums)[rows]) {
-  constexpr int kScales = kStretchScales<Block>;
-  using Scales = Vector<float, kScales>;
-  const StretchScales<kScales> weights = unpack_scales(blocks);
+  const auto weights = unpack_scales(blocks);
   Words codes[kStretchVectors];
   unroll<kStretchVectors>([&](auto index)
                               RUDDLE_INLINE_LAMBDA { codes[index] = unpack_codes(blocks, index); });
@@ -30,15 +42,7 @@ RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input
 #pragma unroll
   for (int row = 0; row < rows; ++row) {
     const QuantizedStretch& activations = input.quantized[row * input.stretches + stretch];
-    const auto group_scales = load<Vector<float, kStretchGroups>>(activations.scales);
-    const Scales scales = weights.scales * pick<kScales>(group_scales, group_scales,
-                                                         [](int i) { return i * kStretchGroups / kScales; });
-    const Scales offsets = weights.offsets * load<Scales>(sums_for<Block>(activations));
-    if constexpr (kScales == kStretchGroups) {
-      sums[row].offsets += offsets;
-    } else {
-      sums[row].offsets += offsets.lo + offsets.hi;
-    }
+    const auto scales = apply_scales<Block>(weights, activations, sums[row]);
     unroll<kStretchVectors>([&](auto index) RUDDLE_INLINE_LAMBDA {
       constexpr int kFirstLane = index * kLanes;
       const Ints products =
@@ -48,6 +52,37 @@ RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input
       sums[row].parts[index % 2] += to_floats(widen<Block::kBits>(products)) * lane_scales;
     });
   }
+}
+
+// Both halves of a group go to the same lanes, so they share one conversion and one scaling.
+template <class Block, int rows>
+  requires HasGroupPairs<Block>
+RUDDLE_INLINE void add_stretch(const Block* block, const ProjectionInput& input, int stretch,
+                               RowSum (&sums)[rows]) {
+  const auto weights = unpack_scales(block);
+  Vector<float, kStretchGroups> scales[rows];
+  const auto activations = [&](int row) -> const QuantizedStretch& {
+    return input.quantized[row * input.stretches + stretch];
+  };
+#pragma unroll
+  for (int row = 0; row < rows; ++row)
+    scales[row] = apply_scales<Block>(weights, activations(row), sums[row]);
+
+  unroll<kStretchGroups / kVectorPairs>([&](auto index) RUDDLE_INLINE_LAMBDA {
+    constexpr int kNibble = index % 2;
+    constexpr int kFirstPair = index / 2 * kVectorPairs;
+    const Words first_half = unpack_half_groups<kNibble, 0>(block, kFirstPair);
+    const Words second_half = unpack_half_groups<kNibble, 1>(block, kFirstPair);
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+      const auto& halves = activations(row).nibble_order[kNibble];
+      Ints products = add_products<Block::kBits>(0, first_half, load<Words>(halves[0] + kFirstPair));
+      products = add_products<Block::kBits>(products, second_half, load<Words>(halves[1] + kFirstPair));
+      const Floats lane_scales = pick<kLanes>(scales[row], scales[row],
+                                              [](int lane) { return 2 * (kFirstPair + lane / 4) + kNibble; });
+      sums[row].parts[kNibble] += to_floats(widen<Block::kBits>(products)) * lane_scales;
+    }
+  });
 }
 
 template <class Block, int rows>
@@ -79,7 +114,8 @@ template <class Block, int rows>
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
       products[row * kTileChannels + channel] =
-          sum_of(sums[row].parts[0] + sums[row].parts[1]) + sum_of(sums[row].offsets);
+          sum_of(sums[row].parts[0] + sums[row].parts[1] / kHighNibbleFactor<Block>) +
+          sum_of(sums[row].offsets);
     }
   }
 }

@@ -19,6 +19,10 @@ inline constexpr int kStretchBytes = kStretchOf<Block> / Block::kWeights * sizeo
 template <class Block>
 inline constexpr int kStretchScales = kStretch / Block::kScaleSpan;
 
+// Q4_K and Q5_K keep a pair of groups in the low and high nibbles of 32 bytes.
+template <class Block>
+concept HasGroupPairs = Block::kWeights == kStretch && Block::kHasOffset;
+
 // A row's last stretch may run on into the next row, whose weights then meet zeros. Only where it would
 // leave the tensor is it copied.
 template <class Block>
@@ -91,13 +95,36 @@ RUDDLE_INLINE Words unpack_codes(const BlockQ8_0* blocks, int index) {
 }
 
 template <class Block>
-  requires(Block::kWeights == kStretch && Block::kHasOffset)
+  requires HasGroupPairs<Block>
 RUDDLE_INLINE Words unpack_codes(const Block* block, int index) {
   Words codes = bit_field<4>(
       index, [&](int group) { return block->low + group / 2 * kGroup; },
       [](int group) { return group % 2 * 4; });
   if constexpr (Block::kBits == 5) {
     codes |= bit_field<1>(index, [&](int) { return block->high; }, [](int group) { return group; }) << 4;
+  }
+  return codes;
+}
+
+inline constexpr int kVectorPairs = kLanes / 4;
+
+// Where the products allow codes of 8 bits, unpack_half_groups leaves high nibbles in place.
+template <class Block>
+inline constexpr int kHighNibbleFactor = std::is_same_v<Block, BlockQ4_K> && kByteZero != 0 ? 16 : 1;
+
+// The codes that go with QuantizedStretch::nibble_order[nibble][half], from `first_pair` on.
+template <int nibble, int half, class Block>
+RUDDLE_INLINE Words unpack_half_groups(const Block* block, int first_pair) {
+  const uint8_t* pairs = block->low + first_pair * kGroup;
+  const Words low = pick<kLanes>(load<Words>(pairs), load<Words>(pairs + sizeof(Words)),
+                                 [](int lane) { return lane / 4 * 8 + half * 4 + lane % 4; });
+  if constexpr (nibble == 1 && kHighNibbleFactor<Block> == 16) return low & (0xF0 * kEachByte);
+  Words codes = (low >> (4 * nibble)) & (15 * kEachByte);
+  if constexpr (Block::kBits == 5) {
+    const auto high = load<Vector<uint32_t, 4>>(block->high + half * kGroup / 2);
+    Words groups;
+    for (int lane = 0; lane < kLanes; ++lane) groups[lane] = 2 * (first_pair + lane / 4) + nibble;
+    codes |= ((pick<kLanes>(high, high, [](int lane) { return lane % 4; }) >> groups) & kEachByte) << 4;
   }
   return codes;
 }
@@ -136,7 +163,7 @@ RUDDLE_INLINE StretchScales<kStretchGroups> unpack_scales(const Block* blocks) {
 }
 
 template <class Block>
-  requires(Block::kWeights == kStretch && Block::kHasOffset)
+  requires HasGroupPairs<Block>
 RUDDLE_INLINE StretchScales<kStretchGroups> unpack_scales(const Block* block) {
   using Quad = Vector<uint32_t, 4>;
   const auto header = load<Quad>(&block->scales);  // The two steps, then the 12 packed bytes.
