@@ -1,7 +1,25 @@
 ruddle_library(text
   SOURCES
     byte_pair_codec.cpp
+    chat_template.cpp
     detokenizer.cpp
+    jinja/evaluation.cpp
+    jinja/expression_parser.cpp
+    jinja/formatting.cpp
+    jinja/globals.cpp
+    jinja/interpreter.cpp
+    jinja/lexer.cpp
+    jinja/limits.cpp
+    jinja/methods.cpp
+    jinja/operators.cpp
+    jinja/parser.cpp
+    jinja/printing.cpp
+    jinja/scalar_filters.cpp
+    jinja/sequence_filters.cpp
+    jinja/strings.cpp
+    jinja/template.cpp
+    jinja/tests.cpp
+    jinja/value.cpp
     marked_text.cpp
     pre_tokenizer.cpp
     sentence_piece_codec.cpp
