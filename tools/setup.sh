@@ -82,7 +82,7 @@ for candidate in dnf apt-get; do
 done
 optional_groups=("${@/%/?}")
 
-mapfile -t wanted < <(missing_from "$@" "${optional_groups[@]}")
+read -ra wanted <<<"$(missing_from "$@" "${optional_groups[@]}" | paste -sd " ")"
 ((${#wanted[@]} > 0)) || exit 0
 
 if [[ -n $manager ]]; then
