@@ -3,6 +3,7 @@ add_executable(ruddle
   bench_report.cpp
   bench_runner.cpp
   command_line.cpp
+  conversation.cpp
   convert_command.cpp
   inspect_command.cpp
   main.cpp
@@ -11,6 +12,8 @@ add_executable(ruddle
   plan_command.cpp
   prediction_quality.cpp
   reference_logits.cpp
+  run_command.cpp
+  sampling_flags.cpp
 )
 target_link_libraries(ruddle PRIVATE
   CLI11::CLI11

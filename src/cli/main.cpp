@@ -20,6 +20,7 @@ struct Command {
 };
 
 const std::vector<Command> kCommands = {
+    {"run", run_command, "Chat with a model, or answer one prompt"},
     {"bench", bench_command, "Measure prefill and decode speed"},
     {"perplexity", perplexity_command, "Measure how well a model predicts a text"},
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
