@@ -177,6 +177,7 @@ void Chat::converse(LineReader& reader, const std::optional<std::string>& first_
   if (first_message) answer(*first_message);
   log_info("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves.");
   while (true) {
+    interrupts_->take();  // One that came just as the last answer ended.
     std::string message;
     const LineReader::Status status = read_message(reader, message);
     if (status == LineReader::Status::kEnd) return;

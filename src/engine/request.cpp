@@ -18,8 +18,8 @@ void Sampler::check() const {
   require(settings.temperature >= 0, "the temperature", settings.temperature, "0 or more");
   require(settings.top_p >= 0 && settings.top_p <= 1, "top-p", settings.top_p, "0 to 1");
   require(settings.min_p >= 0 && settings.min_p <= 1, "min-p", settings.min_p, "0 to 1");
-  require(settings.repeat_penalty > 0, "the repeat penalty", settings.repeat_penalty,
-          "more than 0, or 1 for none");
+  require(settings.repeat_penalty >= 0.001F, "the repeat penalty", settings.repeat_penalty,
+          "0.001 or more; 1 is none");
   require(true, "the frequency penalty", settings.frequency_penalty, "a finite number");
   require(true, "the presence penalty", settings.presence_penalty, "a finite number");
   if (settings.top_k < 0) fail("top-k is {}; use a count, or 0 to keep every token", settings.top_k);

@@ -5,7 +5,9 @@
 namespace ruddle::gpu {
 
 GpuSurvey survey_gpus() { return {}; }
-std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions&) { fail("{} needs a build with GPU code", id); }
+std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions&) {
+  fail("{} needs a build with GPU code", id);
+}
 std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t) { return open_gpu(target); }
 
 }  // namespace ruddle::gpu
