@@ -31,6 +31,7 @@ void apply_norm(const std::optional<RmsNorm>& norm, float* values, int count) {
 
 // in is [rows][weight.columns]. The result is [rows][weight.rows].
 std::vector<double> multiply(const Weight& weight, const std::vector<float>& in) {
+  if (in.empty()) return {};
   const size_t rows = in.size() / weight.columns;
   std::vector<double> out(rows * weight.rows);
   std::vector<float> weights(weight.columns);

@@ -14,6 +14,7 @@
 #include "base/system_memory.h"
 #include "base/thread_pool.h"
 #include "base/units.h"
+#include "unit/scratch.h"
 
 namespace ruddle {
 namespace {
@@ -24,14 +25,13 @@ constexpr std::array kEightCpus = {0, 1, 2, 3, 4, 5, 6, 7};
 
 class FakeMachine : public testing::Test {
  protected:
-  void TearDown() override { std::filesystem::remove_all(root); }
-
   void write(const std::string& path, const std::string& text) const {
     std::filesystem::create_directories(std::filesystem::path(root + path).parent_path());
     std::ofstream(root + path) << text;
   }
 
-  const std::string root = fmt::format("{}ruddle-machine-{}", testing::TempDir(), getpid());
+  const ScratchFolder folder;
+  const std::string root = folder.path().string();
 };
 
 TEST_F(FakeMachine, UsesEveryAllowedCoreWithoutALimit) {

@@ -129,12 +129,15 @@ RUDDLE_INLINE Floats load_floats(const BFloat16* values) {
 
 inline constexpr int kCacheLine = 64;
 
+enum class Cache { kLevel2 = 2, kLevel1 = 3 };  // As __builtin_prefetch numbers them.
+
 // The address need not be valid.
-template <int bytes>
+template <int bytes, Cache cache = Cache::kLevel1>
 RUDDLE_INLINE void prefetch(const void* base, size_t offset) {
 #pragma unroll
   for (int line = 0; line < bytes; line += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset + line));
+    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset + line;
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(cache));
   }
 }
 

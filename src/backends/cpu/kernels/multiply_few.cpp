@@ -7,8 +7,14 @@ namespace ruddle::cpu::RUDDLE_ISA {
 namespace {
 
 constexpr int kMostRows = 4;
-// The hardware's own prefetcher stops at each 4 KiB page.
-constexpr size_t kPrefetchDistance = 4096;
+
+// The hardware's own prefetcher stops at each 4 KiB page. Asking the L2 cache from far ahead keeps more
+// lines on their way than the L1 cache has room to wait for.
+template <int bytes>
+RUDDLE_INLINE void prefetch_stream(const void* address) {
+  prefetch<bytes, Cache::kLevel2>(address, 8192);
+  prefetch<bytes, Cache::kLevel1>(address, 1024);
+}
 
 // A row's sum, in parts so that the additions don't wait for each other.
 struct RowSum {
@@ -108,7 +114,7 @@ template <class Block, int rows>
     const uint8_t* address = tile.data + channel * tile.row_bytes;
     RowSum sums[rows];
     for (int stretch = 0; stretch < stretches; ++stretch, address += kStretchBytes<Block>) {
-      prefetch<kStretchBytes<Block>>(address, kPrefetchDistance);
+      prefetch_stream<kStretchBytes<Block>>(address);
       add_stretch(reader.at(address), input, stretch, sums);
     }
 #pragma unroll
@@ -138,7 +144,7 @@ uint64_t sum_words(const uint64_t* words, size_t count) {
   using Line = Vector<uint64_t, kCacheLine / sizeof(uint64_t)>;
   Line sum = 0;
   for (const uint64_t* line = words; line < words + count; line += kCacheLine / sizeof(uint64_t)) {
-    prefetch<kCacheLine>(line, kPrefetchDistance);
+    prefetch_stream<kCacheLine>(line);
     sum += load<Line>(line);
   }
   return sum_of(sum);

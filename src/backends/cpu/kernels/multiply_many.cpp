@@ -50,7 +50,7 @@ void pack_side(const WeightTile& tile, int first_channel, int first_stretch, int
     Words unpacked[kLanes][kVectors];
     for (int lane = 0; lane < kLanes; ++lane) {
       const uint8_t* address = column + min(first_channel + lane, tile.channels - 1) * tile.row_bytes;
-      prefetch<kStretchBytes<Block>>(address, kLanes * tile.row_bytes);
+      prefetch<kStretchBytes<Block>, Cache::kLevel2>(address, kLanes * tile.row_bytes);
       unpack_stretch(reader.at(address), unpacked[lane]);
     }
     for (int index = 0; index < kVectors; ++index) {
