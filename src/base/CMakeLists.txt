@@ -6,6 +6,7 @@ ruddle_library(base
     error.cpp
     file.cpp
     log.cpp
+    shared_library.cpp
     mapped_file.cpp
     progress.cpp
     system_files.cpp

@@ -34,6 +34,9 @@ GpuSurvey survey_gpus();
 // `id` is "hip:N" or "cuda:N". Fails with the reason if that card is absent or unusable.
 std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options = {});
 
+// A card that is not here, to plan for. Fails for an unknown target.
+std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes);
+
 // The targets whose kernels this binary holds.
 std::vector<std::string> built_targets();
 

@@ -1,0 +1,23 @@
+# Turns RUDDLE_GPU into a list of rows of the capability table.
+set(RUDDLE_TARGET_TABLE ${PROJECT_SOURCE_DIR}/src/backends/gpu/kernels/targets.h)
+
+function(ruddle_choose_gpu_targets result)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${RUDDLE_TARGET_TABLE})
+  file(READ ${RUDDLE_TARGET_TABLE} table)
+  string(REGEX MATCHALL "{\"(gfx|sm_)[0-9a-f]+\"" known "${table}")
+  list(TRANSFORM known REPLACE "[{\"]" "")
+
+  string(TOLOWER "${RUDDLE_GPU}" wanted)
+  if(wanted STREQUAL "all" OR wanted STREQUAL "auto")
+    set(wanted ${known})
+  elseif(wanted STREQUAL "off")
+    set(wanted "")
+  endif()
+  foreach(target ${wanted})
+    if(NOT target IN_LIST known)
+      list(JOIN known ", " names)
+      message(FATAL_ERROR "RUDDLE_GPU names '${target}'. Use all, auto, off, or a list from: ${names}")
+    endif()
+  endforeach()
+  set(${result} ${wanted} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,73 @@
+// A Program laid out in GPU memory: its ops with device addresses in place of weights and buffers.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "backends/gpu/kernels/arguments.h"
+#include "backends/gpu/kernels/targets.h"
+#include "ops/backend.h"
+
+namespace ruddle::gpu {
+
+// One area serves every split launch in turn, and stages the weights while they load.
+inline constexpr size_t kWorkspaceBytes = size_t{32} << 20;
+inline constexpr int kArrivalCounters = 4096;
+
+struct Projection {
+  Activations in;
+  Norm norm;
+  std::vector<Matrix> matrices;
+  Epilogue epilogue;
+  Buffer::Rows rows;
+};
+
+struct Gate {
+  GateArguments arguments;
+  Buffer::Rows rows;
+};
+
+// The arguments lack only what changes with each step.
+using DeviceOp =
+    std::variant<EmbedArguments, Projection, Gate, RopeStoreArguments, AttentionArguments, SelectArguments>;
+
+struct WeightUpload {
+  const Weight* weight;
+  Matrix matrix;
+  int first_row;
+  int gated_side;  // As in RepackArguments.
+};
+
+// Norm weights, biases and rope angles. Their bytes are made only when loading.
+struct SmallUpload {
+  void* destination;
+  std::function<std::vector<std::byte>()> bytes;
+};
+
+struct DeviceProgram {
+  std::vector<Activations> buffers;
+  std::vector<DeviceOp> ops;
+  std::optional<SampleArguments> sample;
+  std::vector<WeightUpload> weight_uploads;
+  std::vector<SmallUpload> small_uploads;
+
+  std::byte* step_inputs = nullptr;
+  Token* sampled = nullptr;  // [Backend::kStepsInFlight][outputs]
+  char* staged_operands = nullptr;
+  float* row_scales = nullptr;
+  std::byte* workspace = nullptr;
+  uint32_t* arrivals = nullptr;
+};
+
+// Hands out zeroed memory and counts it under one part of the Footprint.
+using Allocate = std::function<void*(size_t bytes, uint64_t Footprint::* part)>;
+
+// Makes the same requests for the same inputs, and never looks at an address: one run sizes the memory
+// and a second fills in the addresses. Fails for a shape that the kernels don't have.
+DeviceProgram lay_out(const Program& program, const StepLimits& limits, const Family& family,
+                      const Allocate& allocate);
+
+}  // namespace ruddle::gpu

@@ -1,0 +1,57 @@
+// The Driver for HIP and CUDA, whose module-level calls differ only in name.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "backends/gpu/drivers/driver.h"
+
+namespace ruddle::gpu {
+
+struct Stream;
+struct GraphDescription;
+
+// Each returns the runtime's status, where 0 is success.
+struct RuntimeCalls {
+  int (*memory_info)(size_t* free, size_t* total);
+  int (*allocate)(void** device, size_t bytes);
+  int (*free)(void* device);
+  int (*allocate_pinned)(void** host, size_t bytes, unsigned flags);
+  int (*free_pinned)(void* host);
+  int (*upload)(void* device, const void* host, size_t bytes, Stream* stream);
+  int (*download)(void* host, const void* device, size_t bytes, Stream* stream);
+  int (*fill)(void* device, unsigned char value, size_t bytes, Stream* stream);
+  int (*create_stream)(Stream** stream, unsigned flags);
+  int (*destroy_stream)(Stream* stream);
+  int (*wait_for_stream)(Stream* stream);
+  int (*create_event)(Event** event, unsigned flags);
+  int (*destroy_event)(Event* event);
+  int (*mark_event)(Event* event, Stream* stream);
+  int (*wait_for_event)(Event* event);
+  int (*load_module)(Module** module, const void* image);
+  int (*unload_module)(Module* module);
+  int (*find_kernel)(Kernel** kernel, Module* module, const char* name);
+  int (*launch)(Kernel* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream, void** parameters,
+                void** extra);
+  int (*begin_capture)(Stream* stream, int mode);
+  int (*end_capture)(Stream* stream, GraphDescription** description);
+  int (*instantiate)(Graph** graph, GraphDescription* description, void* failed_node, char* log,
+                     size_t log_size);
+  int (*destroy_description)(GraphDescription* description);
+  int (*destroy_graph)(Graph* graph);
+  int (*replay)(Graph* graph, Stream* stream);
+};
+
+struct RuntimeCard {
+  std::string id;  // For messages.
+  RuntimeCalls calls;
+  std::function<std::string(int status)> describe;
+  std::function<int()> select;                 // Makes this the calling thread's card.
+  std::function<int(Kernel*)> prepare_kernel;  // Optional.
+};
+
+std::unique_ptr<Driver> open_runtime_driver(RuntimeCard card);
+
+}  // namespace ruddle::gpu

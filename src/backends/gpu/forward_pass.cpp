@@ -1,0 +1,122 @@
+#include "backends/gpu/forward_pass.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backends/gpu/kernels/layouts.h"
+
+namespace ruddle::gpu {
+namespace {
+
+// With fewer pages than this for each split, the merge costs more than splitting saves.
+constexpr int kLeastSplitPages = 2 * kDecodeAttentionWaves;
+
+int row_count(Buffer::Rows rows, const StepShape& shape) {
+  return rows == Buffer::Rows::kTokens ? shape.rows : shape.outputs;
+}
+
+}  // namespace
+
+ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs,
+                         Operands operands)
+    : gpu_(gpu),
+      program_(program),
+      inputs_(inputs),
+      projector_(gpu, program, operands),
+      embed_(gpu.kernel("rows", "embed")),
+      select_(gpu.kernel("rows", "select_outputs")),
+      gate_(gpu.kernel("rows", "apply_gate")),
+      rope_store_(gpu.kernel("rope_store", "rope_store")),
+      sample_(gpu.kernel("sample", "sample")) {
+  for (const DeviceOp& op : program.ops) {
+    const auto* attention = std::get_if<AttentionArguments>(&op);
+    if (attention == nullptr) continue;
+    const int head_size = attention->cache.padded_head_size;
+    const std::string module = fmt::format("attention_{}", head_size);
+    attention_[head_size] = {gpu.kernel(module, "attention_prefill"), gpu.kernel(module, "attention_decode"),
+                             gpu.kernel(module, "attention_merge")};
+  }
+}
+
+void ForwardPass::launch(const StepShape& shape) const {
+  for (const DeviceOp& op : program_.ops) std::visit([&](const auto& kind) { launch_op(kind, shape); }, op);
+}
+
+void ForwardPass::launch_sampling(const WrittenStep& step, int first_result) const {
+  SampleArguments arguments = *program_.sample;
+  arguments.inputs = input_at<SampleInput>(inputs_.samples);
+  arguments.adjustments = input_at<LogitAdjustment>(step.adjustments);
+  arguments.sampled = program_.sampled;
+  arguments.first_result = first_result;
+  gpu_.driver().launch({sample_, {step.shape.outputs}, kSampleThreads, kSampleSharedBytes}, &arguments);
+}
+
+void ForwardPass::launch_op(EmbedArguments arguments, const StepShape& shape) const {
+  arguments.rows = input_at<RowInput>(inputs_.rows);
+  arguments.sampled = program_.sampled;
+  gpu_.driver().launch({embed_, {shape.rows}, kRowThreads}, &arguments);
+}
+
+void ForwardPass::launch_op(const Projection& projection, const StepShape& shape) const {
+  if (const int rows = row_count(projection.rows, shape); rows > 0) projector_.launch(projection, rows);
+}
+
+void ForwardPass::launch_op(const Gate& gate, const StepShape& shape) const {
+  if (const int rows = row_count(gate.rows, shape); rows > 0)
+    gpu_.driver().launch({gate_, {rows}, kRowThreads}, &gate.arguments);
+}
+
+void ForwardPass::launch_op(RopeStoreArguments arguments, const StepShape& shape) const {
+  arguments.rows = input_at<RowInput>(inputs_.rows);
+  const int head_blocks =
+      ceil_div(arguments.heads + 2 * arguments.cache.kv_heads, kRowThreads / gpu_.family().wave_size);
+  gpu_.driver().launch({rope_store_, {shape.rows, head_blocks}, kRowThreads}, &arguments);
+}
+
+void ForwardPass::launch_op(SelectArguments arguments, const StepShape& shape) const {
+  arguments.rows = input_at<int32_t>(inputs_.output_rows);
+  if (shape.outputs > 0) gpu_.driver().launch({select_, {shape.outputs}, kRowThreads}, &arguments);
+}
+
+void ForwardPass::launch_op(AttentionArguments arguments, const StepShape& shape) const {
+  const auto lists = std::ranges::find(inputs_.runs, arguments.group, &StepInputLayout::RunLists::group);
+  const StepShape::RunLists& runs = shape.runs[lists - inputs_.runs.begin()];
+  arguments.page_tables = input_at<int32_t>(inputs_.tail);
+  arguments.partials = reinterpret_cast<float*>(program_.workspace);
+  arguments.runs = input_at<QueryRun>(lists->prefill);
+  if (runs.prefill.count > 0) launch_attention(arguments, runs.prefill, false);
+  arguments.runs = input_at<QueryRun>(lists->decode);
+  if (runs.decode.count > 0) launch_attention(arguments, runs.decode, true);
+}
+
+void ForwardPass::launch_attention(AttentionArguments arguments, const StepShape::Runs& runs,
+                                   bool decodes) const {
+  const Family& family = gpu_.family();
+  const int head_size = arguments.cache.padded_head_size, kv_heads = arguments.cache.kv_heads;
+  const int partial_bytes = partial_attention_floats(head_size) * int{sizeof(float)};
+  const AttentionKernels& kernels = attention_.at(head_size);
+
+  // The keys are split until the card is full, as far as there are pages and room for the partial results.
+  const int blocks = runs.count * kv_heads;
+  const int resident = gpu_.compute_units() * (decodes ? kDecodeAttentionBlocks : family.attention_blocks);
+  const int pages = std::min(runs.pages, arguments.window / kPageTokens + 2);
+  const auto room = static_cast<int>(kWorkspaceBytes / partial_bytes / blocks / runs.queries);
+  arguments.splits = std::max(std::min({resident / blocks, pages / kLeastSplitPages, room}), 1);
+  arguments.run_queries = runs.queries;
+
+  const Grid grid = {arguments.splits, kv_heads, runs.count};
+  const Launch launch =
+      decodes ? Launch{kernels.decode, grid, kDecodeAttentionWaves * family.wave_size,
+                       kDecodeAttentionWaves * kTileSize * partial_bytes}
+              : Launch{kernels.prefill, grid, kPrefillAttentionThreads, 2 * cached_head_bytes(head_size)};
+  gpu_.driver().launch(launch, &arguments);
+  if (arguments.splits == 1) return;
+  gpu_.driver().launch({kernels.merge,
+                        {runs.queries, kv_heads, runs.count},
+                        kMergeThreads,
+                        merge_teams(head_size) * partial_bytes},
+                       &arguments);
+}
+
+}  // namespace ruddle::gpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include "backends/gpu/device_program.h"
+#include "backends/gpu/gpu.h"
+#include "backends/gpu/projector.h"
+#include "backends/gpu/step_inputs.h"
+
+namespace ruddle::gpu {
+
+// Turns a laid-out Program and a step's shape into launches. After its constructor it loads and allocates
+// nothing, so its launches can be recorded.
+class ForwardPass {
+ public:
+  ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs, Operands operands);
+
+  // Every op but the sampling.
+  void launch(const StepShape& shape) const;
+  // Writes the tokens to DeviceProgram::sampled, from `first_result` on.
+  void launch_sampling(const WrittenStep& step, int first_result) const;
+
+ private:
+  struct AttentionKernels {
+    Kernel* prefill;
+    Kernel* decode;
+    Kernel* merge;
+  };
+
+  void launch_op(EmbedArguments arguments, const StepShape& shape) const;
+  void launch_op(const Projection& projection, const StepShape& shape) const;
+  void launch_op(const Gate& gate, const StepShape& shape) const;
+  void launch_op(RopeStoreArguments arguments, const StepShape& shape) const;
+  void launch_op(AttentionArguments arguments, const StepShape& shape) const;
+  void launch_op(SelectArguments arguments, const StepShape& shape) const;
+  void launch_attention(AttentionArguments arguments, const StepShape::Runs& runs, bool decodes) const;
+
+  template <class T>
+  const T* input_at(size_t offset) const {
+    return reinterpret_cast<const T*>(program_.step_inputs + offset);
+  }
+
+  Gpu& gpu_;
+  const DeviceProgram& program_;
+  const StepInputLayout& inputs_;
+  Projector projector_;
+  Kernel* embed_;
+  Kernel* select_;
+  Kernel* gate_;
+  Kernel* rope_store_;
+  Kernel* sample_;
+  std::map<int, AttentionKernels> attention_;  // By padded head size.
+};
+
+}  // namespace ruddle::gpu

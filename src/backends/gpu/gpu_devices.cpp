@@ -1,0 +1,135 @@
+#include "backends/gpu/gpu_devices.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "backends/gpu/drivers/card.h"
+#include "backends/gpu/gpu_backend.h"
+#include "backends/gpu/kernel_images.h"
+#include "backends/gpu/memory_map.h"
+#include "base/error.h"
+
+namespace ruddle::gpu {
+namespace {
+
+// Enough to plan for, but not to run on.
+class AssumedGpu : public Device {
+ public:
+  AssumedGpu(DeviceInfo info, const Family& family) : info_(std::move(info)), family_(family) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  Footprint footprint(const Program& program, const StepLimits& limits) const override {
+    return MemoryMap(program, limits, family_).footprint();
+  }
+  std::unique_ptr<Backend> load(const Program&, const StepLimits&) override { refuse(); }
+  double measure_read_bandwidth() override { refuse(); }
+
+ private:
+  [[noreturn]] void refuse() const {
+    fail("{} is only assumed, so nothing can run on it; drop --assume", info_.id);
+  }
+
+  DeviceInfo info_;
+  const Family& family_;
+};
+
+class OpenGpu final : public AssumedGpu {
+ public:
+  OpenGpu(DeviceInfo info, std::unique_ptr<Gpu> gpu, Operands operands, bool record_steps)
+      : AssumedGpu(std::move(info), gpu->family()),
+        gpu_(std::move(gpu)),
+        operands_(operands),
+        record_steps_(record_steps) {}
+
+  std::unique_ptr<Backend> load(const Program& program, const StepLimits& limits) override {
+    return load_on_gpu(*gpu_, program, limits, operands_, record_steps_);
+  }
+  double measure_read_bandwidth() override { return gpu_->measure_read_bandwidth(); }
+
+ private:
+  std::unique_ptr<Gpu> gpu_;
+  Operands operands_;
+  bool record_steps_;
+};
+
+// Usable cards first, then discrete ones, then the largest.
+CardSearch find_cards() {
+  CardSearch search = find_hip_cards();
+  CardSearch nvidia = find_cuda_cards();
+  std::ranges::move(nvidia.cards, std::back_inserter(search.cards));
+  std::ranges::move(nvidia.problems, std::back_inserter(search.problems));
+  std::ranges::sort(search.cards, {}, [](const Card& card) {
+    return std::tuple(!kernel_target_for(card.info.target), card.integrated, ~card.info.memory_bytes,
+                      card.info.id);
+  });
+  return search;
+}
+
+GpuCandidate judge(const Card& card) {
+  if (const auto target = kernel_target_for(card.info.target)) {
+    return {card.info, true, fmt::format("runs the built-in {} kernels", *target)};
+  }
+  const std::vector<std::string> built = built_targets();
+  return {card.info, false,
+          fmt::format("this build has no kernels for {} (it has {}); build with RUDDLE_GPU=all",
+                      card.info.target, built.empty() ? "none" : fmt::format("{}", fmt::join(built, ", ")))};
+}
+
+Operands choose_operands(const Card& card, const Family& family, GpuOptions::Operands wanted) {
+  if (wanted == GpuOptions::Operands::kBest) return family.operands;
+  const Operands operands = wanted == GpuOptions::Operands::kF16 ? Operands::kF16 : Operands::kInt8;
+  if (!has_operands(family, operands)) {
+    fail("{} ({}) has prefill kernels for {} operands only; leave the choice of operands out", card.info.id,
+         card.info.target, family.operands == Operands::kF16 ? "f16" : "int8");
+  }
+  return operands;
+}
+
+}  // namespace
+
+GpuSurvey survey_gpus() {
+  CardSearch search = find_cards();
+  GpuSurvey survey = {.problems = std::move(search.problems)};
+  for (const Card& card : search.cards) survey.candidates.push_back(judge(card));
+  return survey;
+}
+
+std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options) {
+  const CardSearch search = find_cards();
+  const auto card =
+      std::ranges::find_if(search.cards, [&](const Card& found) { return found.info.id == id; });
+  if (card == search.cards.end()) {
+    if (!search.problems.empty()) fail("there is no GPU {}: {}", id, fmt::join(search.problems, "; "));
+    std::string choices;
+    for (const Card& other : search.cards) choices += other.info.id + ", ";
+    fail("there is no GPU {} on this machine; --device takes {}cpu or reference", id, choices);
+  }
+  if (const GpuCandidate verdict = judge(*card); !verdict.usable)
+    fail("{} can't be used: {}", id, verdict.reason);
+
+  const std::string target = *kernel_target_for(card->info.target);
+  const Family& family = *family_of(target.c_str());
+  const Operands operands = choose_operands(*card, family, options.prefill_operands);
+  auto gpu =
+      std::make_unique<Gpu>(card->open(), family, card->compute_units,
+                            [target](std::string_view module) { return kernel_image(target, module); });
+  DeviceInfo info = card->info;
+  info.free_bytes = std::min(gpu->driver().free_bytes(), info.memory_bytes);
+  return std::make_unique<OpenGpu>(std::move(info), std::move(gpu), operands, options.record_steps);
+}
+
+std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes) {
+  const std::string name(target);
+  const bool nvidia = name.starts_with("sm_");
+  const Family* family = family_of(nvidia ? kernel_target_for(name).value_or("sm_80").c_str() : name.c_str());
+  if (family == nullptr)
+    fail("{} is not a GPU target that Ruddle knows; name one such as gfx1100, gfx1201 or sm_80", name);
+  return std::make_unique<AssumedGpu>(DeviceInfo{DeviceInfo::Kind::kGpu, nvidia ? "cuda:0" : "hip:0",
+                                                 "assumed " + name, name, memory_bytes, memory_bytes},
+                                      *family);
+}
+
+}  // namespace ruddle::gpu

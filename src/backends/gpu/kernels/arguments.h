@@ -1,0 +1,184 @@
+// Each kernel takes one of these by value. Freestanding: shared by host and kernels.
+// Every pointer is a device address.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ops/sampling.h"
+#include "quant/blocks.h"
+
+namespace ruddle::gpu {
+
+// f32 [rows][stride]. The stride is a multiple of 16, and what lies past the width is always zero.
+struct Activations {
+  float* values;
+  int32_t stride;
+  int32_t width;
+};
+
+struct Matrix {
+  char* packed;  // See layouts.h.
+  WeightType type;
+  int32_t tiles;
+  int32_t units;         // In each tile.
+  int32_t first_output;  // Where its results start in an output row.
+  int32_t outputs;       // Its rows, or half of them if gated.
+};
+
+struct Norm {
+  const float* weight;  // Null for none. Padded like a row of Activations.
+  float epsilon;
+};
+
+struct Epilogue {
+  Activations out;
+  const float* bias;  // [out.width], or null.
+  bool add_to_out;
+  bool gated;
+};
+
+struct RowInput {
+  Token token;  // Or -1 - an index into the sampled tokens.
+  int32_t position;
+  int32_t page;
+  int32_t ends_sequence;  // Its last row in this step.
+};
+
+struct RepackArguments {
+  const char* source;  // `rows` rows in the GGUF layout.
+  Matrix matrix;
+  int32_t rows;
+  int32_t columns;
+  int32_t first_row;
+  int32_t gated_side;  // 0 for gate rows, 1 for up rows, -1 in a plain matrix.
+};
+
+struct EmbedArguments {
+  Matrix table;
+  const RowInput* rows;
+  const Token* sampled;
+  Activations out;
+};
+
+struct SelectArguments {
+  Activations in;
+  const int32_t* rows;
+  Activations out;
+};
+
+struct GateArguments {
+  Activations gate_and_up;  // Side by side.
+  Activations out;
+};
+
+inline constexpr int kMatvecSegments = 3;
+struct MatvecArguments {
+  Activations in;
+  Norm norm;
+  Matrix matrices[kMatvecSegments];
+  int32_t first_blocks[kMatvecSegments + 1];  // Of each matrix, then the end of the grid.
+  int32_t rounds;                             // Units that each group of 16 lanes takes from a tile.
+  Epilogue epilogue;
+};
+
+struct StagedActivations {
+  char* operands;     // See layouts.h.
+  float* row_scales;  // [tokens]: what each token's results are multiplied by.
+  int32_t token_tiles;
+  int32_t chunks;
+};
+
+struct StageArguments {
+  Activations in;
+  Norm norm;
+  StagedActivations staged;
+};
+
+struct GemmArguments {
+  StagedActivations staged;
+  Matrix matrix;
+  int32_t tokens;
+  int32_t splits;  // Of the chunks, over the grid's z.
+  float* partial_sums;
+  uint32_t* arrivals;  // A zeroed counter for each block of results.
+  Epilogue epilogue;
+};
+
+struct CachedHeads {
+  char* pages;  // See layouts.h.
+  int32_t kv_heads;
+  int32_t head_size;
+  int32_t padded_head_size;
+};
+
+struct RopeStoreArguments {
+  Activations qkv;
+  const RowInput* rows;
+  CachedHeads cache;
+  Norm query_norm;
+  Norm key_norm;
+  const uint64_t* turns;  // [pairs]: the angle of one position, in units of 2^-64 turns.
+  int32_t pairs;
+  int32_t heads;
+  float magnitude;
+  bool adjacent_pairs;
+};
+
+// Consecutive queries of one sequence, counted over [its rows][the heads that share a KV head].
+struct QueryRun {
+  int32_t first_row;  // Of the sequence.
+  int32_t first_position;
+  int32_t first_query;
+  int32_t queries;
+  int32_t first_page;  // An index into the step's page tables.
+};
+
+struct AttentionArguments {
+  Activations query;
+  Activations out;
+  CachedHeads cache;
+  const QueryRun* runs;
+  const int32_t* page_tables;
+  float* partials;  // [run][KV head][run_queries][split][partial_attention_floats]
+  int32_t run_queries;
+  int32_t splits;  // Of the keys. With more than one, a merge follows.
+  int32_t group;   // Heads for each KV head.
+  int32_t window;  // Positive.
+  float scale;
+};
+
+struct SampleInput {
+  uint64_t draw_key;
+  SamplingSettings settings;
+  int32_t first_adjustment;
+  int32_t adjustments;
+  Token row_token;  // As in RowInput.
+  bool penalize_row_token;
+  bool wanted;
+};
+
+struct SampleArguments {
+  Activations logits;
+  const SampleInput* inputs;
+  const LogitAdjustment* adjustments;
+  Token* sampled;
+  int32_t first_result;  // Where in `sampled` this step writes.
+  int32_t choices;
+};
+
+struct ReadProbeArguments {
+  const char* data;
+  uint32_t* differences;
+};
+
+struct Identity {
+  int32_t family_id;
+  int32_t wave_size;  // Counted with a ballot, not taken from the table.
+};
+
+struct IdentifyArguments {
+  Identity* identity;
+};
+
+}  // namespace ruddle::gpu

@@ -1,0 +1,273 @@
+// One weight format times many tokens, on the matrix tile. Built once for each RUDDLE_FORMAT.
+//
+// Each wave owns its rows, so weights go from memory straight into its registers and are unpacked there,
+// once for all of the block's tokens. Only the activations, which every wave needs, pass through shared
+// memory. Where there are too few blocks to fill the GPU, the grid's z splits the columns too.
+#include "backends/gpu/kernels/activations.h"
+#include "backends/gpu/kernels/packed_formats.h"
+#include "backends/gpu/kernels/primitives/tile.h"
+
+namespace ruddle::gpu {
+namespace {
+
+template <class Block, Operands operands, GemmShape shape>
+class Gemm {
+ public:
+  RUDDLE_INLINE explicit Gemm(const GemmArguments& args)
+      : args_(args), first_tile_((block_y() * shape.waves + wave_index()) * kRowTiles) {}
+
+  RUDDLE_INLINE void run() {
+    const int chunks = args_.staged.chunks;
+    accumulate(chunks * block_z() / args_.splits, chunks * (block_z() + 1) / args_.splits);
+    if (args_.splits == 1 || gather_splits()) write_results();
+  }
+
+ private:
+  static constexpr int kRowTiles = shape.row_tiles;
+  static constexpr int kTokenTiles = shape.token_tiles;
+  static constexpr int kThreads = shape.waves * kWaveSize;
+  static constexpr int kTileBytes = staged_tile_bytes(operands);
+  static constexpr int kStageBytes = kTokenTiles * kTileBytes;
+  using Format = Packed<Block>;
+  using Fragment = typename Format::template Fragment<Tile::kLaneQuads>;
+
+  struct Weights {
+    Fragment of[kRowTiles][Tile::kLaneRows];
+  };
+
+  // Calls visit(row tile, lane row) for each row that this lane owns.
+  template <class Visit>
+  RUDDLE_INLINE static void for_each_row(Visit visit) {
+    RUDDLE_UNROLL
+    for (int tile = 0; tile < kRowTiles; ++tile) {
+      RUDDLE_UNROLL
+      for (int i = 0; i < Tile::kLaneRows; ++i) visit(tile, i);
+    }
+  }
+
+  RUDDLE_INLINE Weights load_weights(int chunk) const {
+    Weights weights;
+    for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+      // Tiles past the matrix repeat its last one; their results are dropped.
+      const int valid_tile = min(first_tile_ + tile, args_.matrix.tiles - 1);
+      const char* unit = unit_address<Block>(args_.matrix, valid_tile, chunk >> 1);
+      weights.of[tile][i].load(unit, Tile::row(i), chunk & 1, Tile::first_quad());
+    });
+    return weights;
+  }
+
+  RUDDLE_INLINE const char* staged_chunk(int chunk) const {
+    const int tile = chunk * args_.staged.token_tiles + block_x() * kTokenTiles;
+    return args_.staged.operands + static_cast<size_t>(tile) * kTileBytes;
+  }
+
+  RUDDLE_INLINE void accumulate(int first_chunk, int end_chunk) {
+    SharedCopy<kStageBytes, kThreads> copy;
+    copy.start(shared_memory(), staged_chunk(first_chunk));
+    Weights next;
+    if constexpr (shape.prefetch_weights) next = load_weights(first_chunk);
+    RUDDLE_ROLLED
+    for (int chunk = first_chunk, stage = 0; chunk < end_chunk; ++chunk, stage ^= 1) {
+      const Weights weights = shape.prefetch_weights ? next : load_weights(chunk);
+      copy.finish();
+      sync_block();
+      // The last turn fetches its own chunk again: cheaper than a branch around the loads.
+      const int following = min(chunk + 1, end_chunk - 1);
+      copy.start(shared_memory() + (stage ^ 1) * kStageBytes, staged_chunk(following));
+      if constexpr (shape.prefetch_weights) next = load_weights(following);
+      RUDDLE_UNROLL
+      for (int group = 0; group < kChunkGroups; ++group) {
+        limit_reordering();
+        if constexpr (operands == Operands::kF16) {
+          add_half_group(weights, group, shared_memory() + stage * kStageBytes);
+        } else {
+          add_byte_group(weights, group, shared_memory() + stage * kStageBytes);
+        }
+      }
+    }
+    copy.finish();
+  }
+
+  RUDDLE_INLINE void add_half_group(const Weights& weights, int group, const char* stage) {
+    RUDDLE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      Tile::Rows rows[kRowTiles];
+      for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+        RUDDLE_UNROLL
+        for (int quad = 0; quad < Tile::kLaneQuads; ++quad) {
+          rows[tile].quads[i][quad] = weights.of[tile][i].halves(quad, group, half);
+        }
+      });
+      RUDDLE_UNROLL
+      for (int tokens = 0; tokens < kTokenTiles; ++tokens) {
+        Tile::add_half_products(sums_[tokens], rows,
+                                stage + tokens * kTileBytes + (group * 2 + half) * kOperandBytes);
+      }
+    }
+  }
+
+  RUDDLE_INLINE void add_byte_group(const Weights& weights, int group, const char* stage) {
+    Tile::Rows rows[kRowTiles];
+    GroupScale scales[kRowTiles][Tile::kLaneRows];
+    for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+      const Fragment& fragment = weights.of[tile][i];
+      scales[tile][i] = fragment.scales.of(fragment.chunk, group);
+      RUDDLE_UNROLL
+      for (int quad = 0; quad < Tile::kLaneQuads; ++quad) {
+        rows[tile].quads[i][quad] = {fragment.codes.bytes(quad, group, 0),
+                                     fragment.codes.bytes(quad, group, 1)};
+      }
+    });
+    RUDDLE_UNROLL
+    for (int tokens = 0; tokens < kTokenTiles; ++tokens) {
+      if constexpr (Block::kScaleSpan == kGroupWeights) {
+        add_scaled_products<GroupPart::kWhole>(sums_[tokens], rows, scales, group,
+                                               stage + tokens * kTileBytes);
+      } else {
+        add_scaled_products<GroupPart::kFirstHalf>(sums_[tokens], rows, scales, group,
+                                                   stage + tokens * kTileBytes);
+        add_scaled_products<GroupPart::kSecondHalf>(sums_[tokens], rows, scales, group,
+                                                    stage + tokens * kTileBytes);
+      }
+      limit_reordering();
+    }
+  }
+
+  template <GroupPart part>
+  RUDDLE_INLINE static void add_scaled_products(TileSums (&sums)[kRowTiles],
+                                                const Tile::Rows (&rows)[kRowTiles],
+                                                const GroupScale (&scales)[kRowTiles][Tile::kLaneRows],
+                                                int group, const char* staged_tile) {
+    Tile::Sums<int> products[kRowTiles];
+    Tile::byte_products<part>(products, rows, staged_tile + group * kOperandBytes);
+    const auto* inputs =
+        reinterpret_cast<const ActivationScale*>(staged_tile + kChunkGroups * kOperandBytes) +
+        group * kTileSize + Tile::first_column();
+    RUDDLE_UNROLL
+    for (int column = 0; column < Tile::kLaneColumns; ++column) {
+      const auto pair = load<Float4>(inputs + column / 2 * 2);
+      const ActivationScale input = {pair[column % 2 * 2], pair[column % 2 * 2 + 1]};
+      for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+        const GroupScale& scale = scales[tile][i];
+        const float step = scale.of_half[part == GroupPart::kSecondHalf] * Format::kCodePerByte;
+        float sum = sums[tile].of_row[i][column];
+        sum += static_cast<float>(products[tile].of_row[i][column]) * step * input.step;
+        if constexpr (Block::kHasOffset) sum += scale.offset * input.sum;
+        sums[tile].of_row[i][column] = sum;
+      });
+    }
+  }
+
+  // Every split saves its sums; the last to finish adds them up, in a fixed order, and returns true.
+  RUDDLE_INLINE bool gather_splits() {
+    constexpr int kPieces = sizeof(sums_) / sizeof(Float4);
+    const int block = block_y() * (args_.staged.token_tiles / kTokenTiles) + block_x();
+    Float4* saved = reinterpret_cast<Float4*>(args_.partial_sums) + block * args_.splits * kPieces * kThreads;
+    const auto for_each_piece = [&](int split, auto visit) RUDDLE_INLINE_LAMBDA {
+      Float4* start = saved + split * kPieces * kThreads + thread_index();
+      RUDDLE_UNROLL
+      for (int piece = 0; piece < kPieces; ++piece) {
+        visit(start[piece * kThreads], reinterpret_cast<Float4*>(sums_)[piece]);
+        if (piece % 8 == 7) limit_reordering();
+      }
+    };
+    for_each_piece(block_z(), [](Float4& memory, Float4& own) RUDDLE_INLINE_LAMBDA {
+      memory = own;
+      own = 0;
+    });
+    if (!arrives_last(args_.arrivals + block, args_.splits)) return false;
+    for (int split = 0; split < args_.splits; ++split) {
+      for_each_piece(split, [](Float4& memory, Float4& own) RUDDLE_INLINE_LAMBDA { own += memory; });
+    }
+    return true;
+  }
+
+  RUDDLE_INLINE void write_results() {
+    RUDDLE_UNROLL
+    for (int tokens = 0; tokens < kTokenTiles; ++tokens) {
+      const int first_token = (block_x() * kTokenTiles + tokens) * kTileSize + Tile::first_column();
+      const auto row_scales = load<Vector<float, Tile::kLaneColumns>>(args_.staged.row_scales + first_token);
+      for_each_row([&](int tile, int i)
+                       RUDDLE_INLINE_LAMBDA { sums_[tokens][tile].of_row[i] *= row_scales; });
+      write_tokens(sums_[tokens], first_token);
+      limit_reordering();
+    }
+  }
+
+  RUDDLE_INLINE void write_tokens(TileSums (&sums)[kRowTiles], int first_token) const {
+    const Epilogue& epilogue = args_.epilogue;
+    const int per_tile = epilogue.gated ? kGatedRows : kTileSize;
+    float* first_row = row_of(epilogue.out, first_token) + args_.matrix.first_output;
+    // Calls visit(row tile, lane row, column, its place) for each result that exists.
+    const auto for_each_result = [&](auto visit) RUDDLE_INLINE_LAMBDA {
+      for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+        const int index = (first_tile_ + tile) * per_tile + Tile::row(i);
+        if (Tile::row(i) >= per_tile || index >= args_.matrix.outputs) return;
+        RUDDLE_UNROLL
+        for (int column = 0; column < Tile::kLaneColumns; ++column) {
+          if (first_token + column < args_.tokens)
+            visit(tile, i, column, first_row[column * epilogue.out.stride + index]);
+        }
+      });
+    };
+
+    if (epilogue.gated) {
+      RUDDLE_UNROLL
+      for (int tile = 0; tile < kRowTiles; ++tile) {
+        RUDDLE_UNROLL
+        for (int column = 0; column < Tile::kLaneColumns; ++column) {
+          sums[tile].of_row[0][column] =
+              silu(sums[tile].of_row[0][column]) * Tile::eight_rows_down(sums[tile], column);
+        }
+      }
+    }
+    if (epilogue.bias != nullptr) {
+      for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+        const int index = min((first_tile_ + tile) * kTileSize + Tile::row(i), args_.matrix.outputs - 1);
+        sums[tile].of_row[i] += epilogue.bias[args_.matrix.first_output + index];
+      });
+    }
+    // All the loads come before the first store, so that they overlap.
+    if (epilogue.add_to_out) {
+      TileSums residuals[kRowTiles] = {};
+      for_each_result([&](int tile, int i, int column, float& out)
+                          RUDDLE_INLINE_LAMBDA { residuals[tile].of_row[i][column] = out; });
+      for_each_row([&](int tile, int i)
+                       RUDDLE_INLINE_LAMBDA { sums[tile].of_row[i] += residuals[tile].of_row[i]; });
+    }
+    for_each_result([&](int tile, int i, int column, float& out)
+                        RUDDLE_INLINE_LAMBDA { out = sums[tile].of_row[i][column]; });
+  }
+
+  const GemmArguments& args_;
+  int first_tile_;
+  TileSums sums_[kTokenTiles][kRowTiles] = {};
+};
+
+#define RUDDLE_PASTE(a, b) a##b
+#define RUDDLE_BLOCK_OF(format) RUDDLE_PASTE(Block, format)
+using FormatBlock = RUDDLE_BLOCK_OF(RUDDLE_FORMAT);
+
+// A combination that the host never launches is left empty.
+template <class Block, Operands operands, GemmShape shape>
+RUDDLE_INLINE void run_if_used(const GemmArguments& args) {
+  if constexpr (Block::kQuantized ? has_operands(kFamily, operands) : operands == Operands::kF16) {
+    Gemm<Block, operands, shape>(args).run();
+  }
+}
+
+}  // namespace
+
+// Grid: blocks of tokens, by blocks of rows, by splits.
+#define RUDDLE_GEMM(name, operands, shape)                                     \
+  RUDDLE_KERNEL(kFamily.shape.waves* kWaveSize, kFamily.shape.resident_blocks) \
+  name(const GemmArguments args) {                                             \
+    run_if_used<FormatBlock, operands, kFamily.shape>(args);                   \
+  }
+
+RUDDLE_GEMM(gemm_f16_wide, Operands::kF16, wide)
+RUDDLE_GEMM(gemm_f16_narrow, Operands::kF16, narrow)
+RUDDLE_GEMM(gemm_int8_wide, Operands::kInt8, wide)
+RUDDLE_GEMM(gemm_int8_narrow, Operands::kInt8, narrow)
+
+}  // namespace ruddle::gpu

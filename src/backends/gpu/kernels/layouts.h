@@ -1,0 +1,85 @@
+// How weights, activations and the cache lie in GPU memory. Freestanding: shared by host and kernels.
+#pragma once
+
+#include <stddef.h>
+
+#include "backends/gpu/kernels/targets.h"
+#include "quant/blocks.h"
+
+namespace ruddle::gpu {
+
+inline constexpr int kTileSize = 16;  // Rows, tokens or keys in a tile.
+// One operand of a tile step: 16 columns of 16 halves or 32 bytes, in the order its lanes read it.
+inline constexpr int kOperandBytes = 512;
+
+// Weights are [tile of 16 rows][unit of 256 columns][plane][row][16 bytes], so that neighbouring lanes read
+// neighbouring rows with aligned 16-byte loads. A unit's planes are its header, then its two chunks.
+inline constexpr int kGroupWeights = 32;   // Share a scale, or two.
+inline constexpr int kChunkWeights = 128;  // One turn of a matrix product's main loop.
+inline constexpr int kUnitWeights = 256;
+inline constexpr int kPlaneBytes = kTileSize * 16;
+
+// A row's share of a unit: exactly the bytes that GGUF spends on those weights.
+template <class Block>
+inline constexpr int kUnitRowBytes = sizeof(Block) * (kUnitWeights / Block::kWeights);
+
+RUDDLE_INLINE int unit_bytes(WeightType type) {
+  return visit_format(type, []<class Block>() { return kUnitRowBytes<Block> * kTileSize; });
+}
+
+// In a gated matrix a tile holds eight gate rows, then the same eight up rows.
+inline constexpr int kGatedRows = kTileSize / 2;
+
+// Activations staged for a matrix product are [chunk][tile of 16 tokens][this many bytes]: eight f16
+// operands, or four int8 operands followed by [group][token] ActivationScale.
+struct alignas(8) ActivationScale {
+  float step;
+  float sum;  // Of the group's values, for formats with an offset.
+};
+
+constexpr int staged_tile_bytes(Operands operands) {
+  return operands == Operands::kF16 ? 8 * kOperandBytes
+                                    : 4 * (kOperandBytes + kTileSize * int{sizeof(ActivationScale)});
+}
+
+constexpr int gemm_shared_bytes(const GemmShape& shape, Operands operands) {
+  return 2 * shape.token_tiles * staged_tile_bytes(operands);
+}
+
+// A matrix-vector block keeps its input in shared memory, after room for its partial sums.
+inline constexpr int kMatvecThreads = 256;
+struct alignas(16) QuantizedUnit {
+  int8_t codes[kUnitWeights];
+  ActivationScale scales[kUnitWeights / kGroupWeights];
+};
+struct alignas(16) MatvecSums {
+  float products[2][kMatvecThreads];  // Alternating between tiles, so that one barrier a tile is enough.
+  float squares[kMatvecThreads / kTileSize];
+};
+
+// A layer's cache is [page][KV head], each K then V as f16 operands: K [key tile][16 channels], with a
+// column for each key; V [key tile][16 channels], with a column for each channel.
+inline constexpr int kPageKeys = 32;
+inline constexpr int kPageKeyTiles = kPageKeys / kTileSize;
+constexpr int cached_head_bytes(int head_size) { return 2 * kPageKeys * head_size * 2; }
+
+// Attention gives each wave 16 queries. In prefill a block's waves take different queries and share each
+// page; in decode they take the same queries and different pages.
+inline constexpr int kPrefillAttentionThreads = 256;
+inline constexpr int kDecodeAttentionWaves = 4;
+inline constexpr int kDecodeAttentionBlocks = 2;  // Resident on a compute unit.
+// To join splits, teams of threads share them out, with four channels a thread.
+inline constexpr int kMergeThreads = 256;
+constexpr int merge_teams(int head_size) { return kMergeThreads / (head_size / 4); }
+
+// Attention over some of the keys: head_size weighted sums, then the largest score and the total weight.
+constexpr int partial_attention_floats(int head_size) { return head_size + 4; }
+
+inline constexpr int kRowThreads = 256;     // In the kernels that work through one row.
+inline constexpr int kRowSharedBytes = 64;  // For their reductions.
+inline constexpr int kReadProbeBlockBytes = 32 * 1024;
+inline constexpr int kSampleThreads = 1024;
+inline constexpr int kSampleSharedBytes = 36 * 1024;
+inline constexpr int kMaxSharedBytes = 64 * 1024;
+
+}  // namespace ruddle::gpu

@@ -1,0 +1,96 @@
+// Rearranges rows from the GGUF layout into packed tiles, without loss.
+#include "backends/gpu/kernels/packed_formats.h"
+
+namespace ruddle::gpu {
+namespace {
+
+// One thread's work: a slice of one row's chunk. Columns past the row's end are left as zeros.
+template <class Block>
+struct SliceTask {
+  const Block* blocks;  // The unit's first.
+  int columns;          // That the row has from there on.
+  char* unit;
+  int row;
+  int chunk;
+  int slice;
+
+  RUDDLE_INLINE int column(int group, int half) const {
+    return chunk * kChunkWeights + group * kGroupWeights + half * 16 + slice * 4;
+  }
+
+  RUDDLE_INLINE void copy_floats() const {
+    RUDDLE_ROLLED
+    for (int quad = 0; quad < 2 * kChunkGroups; ++quad) {
+      auto* out = reinterpret_cast<Block*>(unit + row * 16 +
+                                           Packed<Block>::quad_offset(chunk, quad / 2, slice, quad % 2));
+      const int first = column(quad / 2, quad % 2);
+      for (int i = 0; i < min(4, columns - first); ++i) out[i] = blocks[first + i];
+    }
+  }
+
+  RUDDLE_INLINE void pack_codes() const {
+    Slices<Block::kBits, 1> codes = {};
+    RUDDLE_UNROLL
+    for (int quad = 0; quad < 2 * kChunkGroups; ++quad) {
+      const auto first = static_cast<Word>(column(quad / 2, quad % 2));
+      if (static_cast<int>(first) >= columns) continue;
+      Word bytes = 0;
+      RUDDLE_ROLLED
+      for (Word i = 0; i < 4; ++i) {
+        const int code =
+            blocks[first / Block::kWeights].code((first + i) % Block::kWeights) - Packed<Block>::kCentre;
+        bytes |= ((static_cast<Word>(code) << (8 - Block::kBits)) & 0xFF) << (8 * i);
+      }
+      codes.set_bytes(0, quad / 2, quad % 2, bytes);
+    }
+    codes.store(unit + Packed<Block>::chunk_offset(chunk, row), slice);
+  }
+
+  // The unit's eight threads take a 16-bit field of each plane each.
+  RUDDLE_INLINE void copy_header() const {
+    using Format = Packed<Block>;
+    const auto* source = reinterpret_cast<const char*>(blocks);
+    const int field = chunk * kChunkSlices + slice;
+    if (field * kGroupWeights >= columns) return;
+    RUDDLE_UNROLL
+    for (int plane = 0; plane < Format::kHeaderPlanes; ++plane) {
+      store(unit + plane * kPlaneBytes + row * 16 + field * 2,
+            load<uint16_t>(source + Header<Block>::source_offset(plane * 8 + field)));
+    }
+    if (Format::kHasTail && field == 0) {
+      store(unit + Format::kTailOffset + row * 2, load<uint16_t>(source + Header<Block>::source_offset(8)));
+    }
+  }
+};
+
+}  // namespace
+
+// Grid: units, by blocks of kRowThreads / 8 rows.
+RUDDLE_KERNEL(kRowThreads, 4) repack(const RepackArguments args) {
+  const int source_row = block_y() * (kRowThreads / 8) + thread_index() / 8;
+  if (source_row >= args.rows) return;
+  int row = args.first_row + source_row;
+  if (args.gated_side >= 0)
+    row = row / kGatedRows * kTileSize + args.gated_side * kGatedRows + row % kGatedRows;
+
+  visit_format(args.matrix.type, [&]<class Block>() RUDDLE_INLINE_LAMBDA {
+    const int first_column = block_x() * kUnitWeights;
+    const size_t first_weight = static_cast<size_t>(source_row) * args.columns + first_column;
+    const SliceTask<Block> task = {
+        .blocks = reinterpret_cast<const Block*>(args.source) + first_weight / Block::kWeights,
+        .columns = args.columns - first_column,
+        .unit = unit_address<Block>(args.matrix, row / kTileSize, block_x()),
+        .row = row % kTileSize,
+        .chunk = thread_index() / kChunkSlices % 2,
+        .slice = thread_index() % kChunkSlices,
+    };
+    if constexpr (Block::kQuantized) {
+      task.pack_codes();
+      task.copy_header();
+    } else {
+      task.copy_floats();
+    }
+  });
+}
+
+}  // namespace ruddle::gpu

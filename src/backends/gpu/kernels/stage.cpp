@@ -1,0 +1,75 @@
+// Norms each token's input and writes it as a matrix product's column operands. Grid: tokens.
+#include "backends/gpu/kernels/activations.h"
+#include "backends/gpu/kernels/primitives/tile.h"
+
+namespace ruddle::gpu {
+namespace {
+
+RUDDLE_INLINE char* staged_tile(const StagedActivations& staged, Operands operands, int column) {
+  const int tile = column / kChunkWeights * staged.token_tiles + block_x() / kTileSize;
+  return staged.operands + static_cast<size_t>(tile) * staged_tile_bytes(operands);
+}
+
+RUDDLE_INLINE HalfGroup input_at(const StageArguments& args, int column) {
+  return {row_of(args.in, block_x()), args.in.width, args.norm, column};
+}
+
+RUDDLE_INLINE void write_row_scale(const StageArguments& args, float own_squares, float scale) {
+  const float squares = reduce_block<kRowThreads>(own_squares, shared_memory<float>(), Add{});
+  if (thread_index() == 0)
+    args.staged.row_scales[block_x()] = scale * norm_factor(args.norm, squares, args.in.width);
+}
+
+constexpr int kColumnsPerTurn = kRowThreads * 16;
+
+}  // namespace
+
+RUDDLE_KERNEL(kRowThreads, 4) stage_f16(const StageArguments args) {
+  const int first = thread_index() * 16, end = args.staged.chunks * kChunkWeights;
+  float squares = 0, largest = 0;
+  for (int column = first; column < end; column += kColumnsPerTurn) {
+    const HalfGroup values = input_at(args, column);
+    squares += values.squares;
+    largest = max(largest, values.largest());
+  }
+  // Activations outgrow f16, so each row is scaled by the power of two that puts its peak just below 2^15.
+  largest = reduce_block<kRowThreads>(largest, shared_memory<float>(), Max{});
+  const int exponent = max(static_cast<int>(bits_as<Word>(largest) >> 23) - 14, 1);
+  const auto scale = bits_as<float>(exponent << 23), inverse = bits_as<float>((254 - exponent) << 23);
+
+  for (int column = first; column < end; column += kColumnsPerTurn) {
+    const HalfGroup values = input_at(args, column);
+    char* operand =
+        staged_tile(args.staged, Operands::kF16, column) + column % kChunkWeights / 16 * kOperandBytes;
+    RUDDLE_UNROLL
+    for (int quad = 0; quad < 4; ++quad) {
+      store(operand + Tile::quad_offset(block_x() % kTileSize, quad),
+            pack_halves(values.quads[quad] * inverse));
+    }
+  }
+  write_row_scale(args, squares, scale);
+}
+
+RUDDLE_KERNEL(kRowThreads, 4) stage_int8(const StageArguments args) {
+  const int token = block_x() % kTileSize, end = args.staged.chunks * kChunkWeights;
+  float squares = 0;
+  for (int turn = 0; turn < end; turn += kColumnsPerTurn) {
+    const int column = turn + thread_index() * 16;
+    const HalfGroup values = input_at(args, column);
+    squares += values.squares;
+    Word4 bytes;
+    const ActivationScale scale = values.quantize(bytes);
+    if (column >= end) continue;
+    char* tile = staged_tile(args.staged, Operands::kInt8, column);
+    const int group = column % kChunkWeights / kGroupWeights, half = thread_index() % 2;
+    RUDDLE_UNROLL
+    for (int quad = 0; quad < 4; ++quad) {
+      store<Word>(tile + group * kOperandBytes + Tile::quad_offset(token, quad) + half * 4, bytes[quad]);
+    }
+    if (half == 0)
+      reinterpret_cast<ActivationScale*>(tile + 4 * kOperandBytes)[group * kTileSize + token] = scale;
+  }
+  write_row_scale(args, squares, 1);
+}
+
+}  // namespace ruddle::gpu

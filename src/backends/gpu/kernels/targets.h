@@ -1,0 +1,81 @@
+// The capability table: every GPU target, its family, and how that family's kernels are shaped.
+// Freestanding: the host, the kernels and the build all read this one table.
+#pragma once
+
+namespace ruddle::gpu {
+
+// What multiplies a 16 x 16 tile. kPortable uses packed dot products, or plain arithmetic without them.
+enum class MatrixUnit { kPortable, kWmmaRdna3, kWmmaRdna4, kMfma, kMfmaCdna3, kMmaSync };
+
+// How activations enter a matrix product. Float weights always take kF16.
+enum class Operands { kF16, kInt8 };
+
+// A block of a matrix product: `waves` waves, each with row_tiles x token_tiles tiles of 16 x 16.
+struct GemmShape {
+  int waves;
+  int row_tiles;
+  int token_tiles;
+  bool prefetch_weights;  // Holds the next chunk's weights in registers while this one is multiplied.
+  int resident_blocks;    // How many fit on a compute unit at once.
+};
+
+struct Family {
+  int id;  // Reported back by the kernels, so that a mismatch with the host is caught.
+  const char* name;
+  int wave_size;
+  bool has_dot_products;
+  MatrixUnit matrix_unit;
+  Operands operands;     // For quantized weights in prefill.
+  GemmShape wide;        // For many tokens.
+  GemmShape narrow;      // For a few.
+  int matvec_tokens;     // Up to this many tokens, matrix-vector products beat the narrow shape.
+  int matvec_blocks;     // Resident on a compute unit, which bounds the kernel's registers.
+  int attention_blocks;  // The same for prefill attention.
+};
+
+// clang-format off
+inline constexpr Family kGcn5  {1, "GCN 5",  64, false, MatrixUnit::kPortable,  Operands::kF16,  {4, 1, 4, false, 2}, {4, 1, 1, false, 4}, 4, 2, 1};
+inline constexpr Family kVega20{2, "Vega 20", 64, true, MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 4, false, 2}, {4, 1, 1, false, 4}, 4, 2, 1};
+inline constexpr Family kCdna  {3, "CDNA",   64, true,  MatrixUnit::kMfma,      Operands::kF16,  {4, 2, 4, true,  2}, {4, 1, 1, true,  4}, 1, 2, 1};
+inline constexpr Family kCdna3 {4, "CDNA 3", 64, true,  MatrixUnit::kMfmaCdna3, Operands::kF16,  {4, 2, 4, true,  2}, {4, 1, 1, true,  4}, 1, 4, 2};
+inline constexpr Family kRdna1 {5, "RDNA 1", 32, false, MatrixUnit::kPortable,  Operands::kF16,  {8, 1, 2, false, 2}, {4, 1, 1, false, 4}, 4, 4, 2};
+inline constexpr Family kRdna2 {6, "RDNA 2", 32, true,  MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 4, false, 4}, {4, 1, 1, false, 4}, 4, 4, 2};
+inline constexpr Family kRdna3 {7, "RDNA 3", 32, true,  MatrixUnit::kWmmaRdna3, Operands::kF16,  {8, 1, 8, true,  2}, {4, 1, 1, true,  4}, 2, 4, 2};
+inline constexpr Family kRdna4 {8, "RDNA 4", 32, true,  MatrixUnit::kWmmaRdna4, Operands::kInt8, {4, 2, 4, true,  4}, {4, 1, 1, true,  4}, 2, 4, 2};
+inline constexpr Family kPascal{9, "Pascal", 32, true,  MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 2, false, 2}, {4, 1, 1, false, 4}, 4, 2, 1};
+inline constexpr Family kAmpere{10, "Ampere", 32, true, MatrixUnit::kMmaSync,   Operands::kF16,  {4, 2, 8, true,  2}, {4, 1, 1, true,  4}, 1, 2, 2};
+// clang-format on
+
+struct Target {
+  const char* name;
+  const Family* family;
+};
+
+// The build reads these rows too, so each keeps this form. An NVIDIA row also serves all later cards.
+inline constexpr Target kTargets[] = {
+    {"gfx900", &kGcn5},   {"gfx906", &kVega20}, {"gfx908", &kCdna},   {"gfx90a", &kCdna},
+    {"gfx90c", &kGcn5},   {"gfx942", &kCdna3},  {"gfx950", &kCdna3},  {"gfx1010", &kRdna1},
+    {"gfx1011", &kRdna2}, {"gfx1012", &kRdna2}, {"gfx1030", &kRdna2}, {"gfx1031", &kRdna2},
+    {"gfx1032", &kRdna2}, {"gfx1033", &kRdna2}, {"gfx1034", &kRdna2}, {"gfx1035", &kRdna2},
+    {"gfx1036", &kRdna2}, {"gfx1100", &kRdna3}, {"gfx1101", &kRdna3}, {"gfx1102", &kRdna3},
+    {"gfx1103", &kRdna3}, {"gfx1150", &kRdna3}, {"gfx1151", &kRdna3}, {"gfx1152", &kRdna3},
+    {"gfx1153", &kRdna3}, {"gfx1200", &kRdna4}, {"gfx1201", &kRdna4}, {"sm_61", &kPascal},
+    {"sm_80", &kAmpere},
+};
+
+// Null for a target that isn't in the table.
+constexpr const Family* family_of(const char* target) {
+  for (const Target& row : kTargets) {
+    int i = 0;
+    while (target[i] != '\0' && target[i] == row.name[i]) ++i;
+    if (target[i] == row.name[i]) return row.family;
+  }
+  return nullptr;
+}
+
+// Only the table's choice of operands is built, except where the other can be timed against it.
+constexpr bool has_operands(const Family& family, Operands operands) {
+  return operands == family.operands || family.matrix_unit == MatrixUnit::kMmaSync;
+}
+
+}  // namespace ruddle::gpu

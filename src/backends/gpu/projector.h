@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "backends/gpu/device_program.h"
+#include "backends/gpu/gpu.h"
+
+namespace ruddle::gpu {
+
+// Launches projections: as matrix-vector products for a token or two, else on the matrix tile.
+class Projector {
+ public:
+  // Loads every kernel that the program's projections can need.
+  Projector(Gpu& gpu, const DeviceProgram& program, Operands operands);
+
+  void launch(const Projection& projection, int tokens) const;
+
+ private:
+  struct FormatKernels {
+    Operands operands;
+    Kernel* stage;
+    Kernel* wide;
+    Kernel* narrow;
+  };
+
+  bool launch_matvec(const Projection& projection, int tokens) const;
+  void launch_gemm(const Projection& projection, int tokens) const;
+
+  Gpu& gpu_;
+  const DeviceProgram& program_;
+  Kernel* matvec_ = nullptr;
+  std::map<WeightType, FormatKernels> formats_;
+};
+
+}  // namespace ruddle::gpu

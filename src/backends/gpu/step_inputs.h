@@ -1,0 +1,62 @@
+// All that changes from step to step, as one block that is copied to the card. Its parts have fixed
+// offsets, so a recorded step replays unchanged.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace ruddle::gpu {
+
+// Byte offsets into the block.
+struct StepInputLayout {
+  // Attention layers with equally many heads for each KV head share their lists of QueryRun.
+  struct RunLists {
+    int group;
+    size_t decode;
+    size_t prefill;
+  };
+
+  size_t rows = 0;     // RowInput
+  size_t output_rows;  // int32_t
+  size_t samples;      // SampleInput
+  std::vector<RunLists> runs;
+  size_t tail;  // The page tables, then the adjustments. Only the part in use is copied.
+  size_t capacity;
+
+  StepInputLayout(const Program& program, const StepLimits& limits);
+};
+
+// All that a step's launches depend on: steps of equal shape can share a recording.
+struct StepShape {
+  struct Runs {
+    int count = 0;
+    int queries = 0;  // In the longest.
+    int pages = 0;    // In the deepest, rounded up to a power of two.
+    auto operator<=>(const Runs&) const = default;
+  };
+  struct RunLists {
+    Runs decode;
+    Runs prefill;
+    auto operator<=>(const RunLists&) const = default;
+  };
+
+  int rows = 0;
+  int outputs = 0;
+  std::vector<RunLists> runs;  // As in StepInputLayout.
+  auto operator<=>(const StepShape&) const = default;
+};
+
+struct WrittenStep {
+  StepShape shape;
+  size_t adjustments;  // Their offset.
+  size_t bytes;
+};
+
+// `previous_results` is where the previous step's tokens start in DeviceProgram::sampled.
+WrittenStep write_step_inputs(const Step& step, const StepInputLayout& layout, int wave_size,
+                              int previous_results, std::byte* block);
+
+}  // namespace ruddle::gpu
