@@ -10,10 +10,6 @@
 #include "base/log.h"
 #include "base/units.h"
 
-namespace ruddle::gpu {
-std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes);
-}
-
 namespace ruddle {
 namespace {
 
