@@ -14,6 +14,7 @@ add_executable(ruddle
   reference_logits.cpp
   run_command.cpp
   sampling_flags.cpp
+  tokenize_command.cpp
 )
 target_link_libraries(ruddle PRIVATE
   CLI11::CLI11

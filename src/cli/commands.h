@@ -9,6 +9,7 @@ namespace ruddle::cli {
 void run_command(CommandLine& line);
 void bench_command(CommandLine& line);
 void perplexity_command(CommandLine& line);
+void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);
 void convert_command(CommandLine& line);
 void inspect_command(CommandLine& line);

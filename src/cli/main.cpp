@@ -23,6 +23,7 @@ const std::vector<Command> kCommands = {
     {"run", run_command, "Chat with a model, or answer one prompt"},
     {"bench", bench_command, "Measure prefill and decode speed"},
     {"perplexity", perplexity_command, "Measure how well a model predicts a text"},
+    {"tokenize", tokenize_command, "Show the tokens of a text"},
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
     {"convert", convert_command, "Turn a Hugging Face model into a GGUF file"},
     {"inspect", inspect_command, "Show what a model file holds"},
