@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/metadata.h"
+#include "text/jinja/operators.h"
 #include "text/jinja/template.h"
 
 namespace ruddle {
@@ -22,23 +23,54 @@ constexpr std::string_view kToolTemplateKey = "tokenizer.chat_template.tool_use"
 constexpr std::array<std::string_view, 9> kRoles = {"system", "developer", "user",    "assistant",  "model",
                                                     "tool",   "function",  "ipython", "observation"};
 
-Value convert_message(const Json& message) {
+// Clients and templates disagree on the name of an assistant's reasoning, so transformers supplies several.
+void alias_reasoning(jinja::Dict& fields) {
+  const auto find = [&](const char* name) { return jinja::find_entry(fields, Value::string(name)); };
+  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    const Value* found = find(name);
+    if (found == nullptr || found->is_none()) continue;
+    const Value reasoning = *found;
+    if (find("thinking") == nullptr) fields.emplace(fields.begin(), Value::string("thinking"), reasoning);
+    return jinja::assign(fields, Value::string("reasoning_content"), reasoning);
+  }
+}
+
+enum class NullFields { kDropped, kKept };
+
+Value convert_message(const Json& message, NullFields nulls) {
   if (!message.is_object())
     fail("a message is a JSON {}; give an object with a role and content", message.type_name());
   jinja::Dict fields = jinja::from_json(message, true).as_dict();
+  if (nulls == NullFields::kDropped)
+    std::erase_if(fields, [](const auto& field) { return field.second.is_none(); });
   for (auto& [key, value] : fields) {
     if (key.as_string() != "role" || !value.is_string()) continue;
     if (std::find(kRoles.begin(), kRoles.end(), value.as_string()) != kRoles.end())
       value = Value::string(value.as_string());
   }
+  alias_reasoning(fields);
   return Value::dict(std::move(fields));
 }
 
-Value convert_messages(const Json& messages) {
+Value convert_messages(const Json& messages, NullFields nulls) {
   if (!messages.is_array()) fail("the messages are a JSON {}; give an array", messages.type_name());
   jinja::List converted;
-  for (const Json& message : messages) converted.push_back(convert_message(message));
+  for (const Json& message : messages) converted.push_back(convert_message(message, nulls));
   return Value::list(std::move(converted));
+}
+
+// transformers drops null fields, which many templates would print as "None". Others, such as DeepSeek's,
+// recognize a tool call by its null content and fail without it.
+MarkedText render_messages(const jinja::Template& chat, const Json& messages, jinja::Variables variables) {
+  variables["messages"] = convert_messages(messages, NullFields::kDropped);
+  try {
+    return chat.render(variables);
+  } catch (const Error&) {
+    const Value with_nulls = convert_messages(messages, NullFields::kKept);
+    if (jinja::equal(with_nulls, variables["messages"])) throw;
+    variables["messages"] = with_nulls;
+    return chat.render(variables);
+  }
 }
 
 jinja::Variables token_variables(const Vocabulary& vocabulary) {
@@ -107,9 +139,9 @@ MarkedText ChatTemplate::render(const Json& messages, const ChatOptions& options
   // Many templates would announce an empty list of tools.
   const bool has_tools = is_given(options.tools) && !options.tools->empty();
   variables["tools"] = has_tools ? jinja::from_json(*options.tools, true) : Value();
-  variables["messages"] = convert_messages(messages);
   variables["add_generation_prompt"] = Value::boolean(options.add_generation_prompt);
-  return (has_tools && tool_template_ ? tool_template_ : template_)->render(variables);
+  return render_messages(has_tools && tool_template_ ? *tool_template_ : *template_, messages,
+                         std::move(variables));
 }
 
 std::vector<TokenId> ChatTemplate::encode(const Json& messages, const ChatOptions& options) const {

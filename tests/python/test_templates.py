@@ -9,6 +9,7 @@ import jinja2
 import pytest
 from small_tokenizers import train, write_vocabulary
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import render_jinja_template
 
 # One template a line, with ⏎ for a line end.
 SNIPPETS = (
@@ -66,7 +67,7 @@ CONVERSATIONS = [
         USER,
         message("assistant", "<think>\nHm.\n</think>\n\nYes."),
         USER,
-        {**ANSWER, "reasoning_content": "So.", "thinking": "So."},
+        {**ANSWER, "reasoning_content": "So."},
     ],
     [SYSTEM, USER, *calling(ARGUMENTS)],
     [USER, *calling(ARGUMENTS, {}, content="Looking."), ANSWER, USER],
@@ -118,8 +119,12 @@ class Renderers:
             "add_generation_prompt": add_generation_prompt,
             **(variables or {}),
         }
-        text = self.reference.apply_chat_template(messages, tokenize=False, **options)
-        return text, self.reference.apply_chat_template(messages, return_dict=False, **options)
+        try:
+            text = self.reference.apply_chat_template(messages, tokenize=False, **options)
+        except (jinja2.TemplateError, TypeError):
+            # The same renderer, without the step that drops a message's null fields.
+            [text], _ = render_jinja_template([messages], **options, **self.reference.special_tokens_map)
+        return text, self.reference.encode(text, add_special_tokens=False)
 
     def compare_conversations(self, template):
         """Where transformers raises an error, so must we. Returns the number that rendered."""

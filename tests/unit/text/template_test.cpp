@@ -157,13 +157,13 @@ TEST(Jinja, StopsAtEachLimit) {
                      ") %}{% for i in range(9999) %}{% set n.x = " + step + " %}{% endfor %}");
   };
   EXPECT_THAT(rendering(std::string(jinja::kMaxSourceBytes + 1, 'x')), fails_with("over the limit"));
-  EXPECT_THAT(rendering("{{ " + repeated("(", 9999)), fails_with("source nests deeper"));
-  EXPECT_THAT(rendering("{{ " + repeated("not ", 9999)), fails_with("source nests deeper"));
+  EXPECT_THAT(rendering("{{ " + repeated("(", 9999) + " }}"), fails_with("source nests deeper"));
+  EXPECT_THAT(rendering("{{ " + repeated("not ", 9999) + "x }}"), fails_with("source nests deeper"));
   EXPECT_THAT(rendering(repeated("{% if x %}", 9999)), fails_with("source nests deeper"));
   EXPECT_THAT(rendering("{{ 1" + repeated(" + 1", 9999) + " }}"), fails_with("expression is deeper"));
   EXPECT_THAT(rendering("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), fails_with("recurses deeper"));
   EXPECT_THAT(rendering("{{ range(10 ** 9) }}"), fails_with("range is longer"));
-  EXPECT_THAT(rendering("{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"),
+  EXPECT_THAT(rendering("{% set r = range(99999) %}{% for a in r %}{% set b = r[1:] %}{% endfor %}"),
               fails_with("steps"));
   EXPECT_THAT(rendering("{{ [0] * 30000000 }}"), fails_with("MiB of memory"));
   EXPECT_THAT(growing("'ab'", "n.x + n.x"), fails_with("text grows past"));

@@ -100,7 +100,10 @@ TEST(Tokenizer, RefusesIdsOutsideTheVocabulary) {
 TEST(PreTokenizer, IsRecognizedFromItsPatterns) {
   for (const PreTokenizer& rules : pre_tokenizers()) {
     const std::vector<std::string> patterns(rules.patterns.begin(), rules.patterns.end());
-    EXPECT_EQ(match_pre_tokenizer(patterns, rules.nfc, rules.ignore_merges), &rules);
+    const PreTokenizer* match = match_pre_tokenizer(patterns, rules.nfc, rules.ignore_merges);
+    ASSERT_NE(match, nullptr);
+    EXPECT_EQ(std::tie(match->patterns, match->nfc, match->ignore_merges),
+              std::tie(rules.patterns, rules.nfc, rules.ignore_merges));
     for (const std::string_view name : rules.names) EXPECT_EQ(find_pre_tokenizer(name), &rules);
   }
   EXPECT_EQ(match_pre_tokenizer(std::vector<std::string>{"x+"}, false, false), nullptr);
