@@ -32,7 +32,9 @@ def rewrite(source, path, tensors=None, **writer_options):
 
 
 def run_tool(program, *args):
-    result = subprocess.run([program, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=600)
+    result = subprocess.run(
+        [program, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=600
+    )
     assert result.returncode == 0, result.stderr[-2000:]
     return result.stdout + result.stderr
 

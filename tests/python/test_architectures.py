@@ -73,7 +73,9 @@ def test_llama_cpp_agrees_on_the_converted_file(ruddle, llama_cpp, tmp_path, nam
     text.write_text(TEXT[:3000])
     flags = ["-m", path, "--kl-divergence-base", base]
     run_tool(llama_cpp / "llama-perplexity", *flags, "-f", text, "-c", 256, "-b", 256, "--chunks", 1, "-t", 1)
-    assert reported_divergence(ruddle("perplexity", *flags, "--kl-divergence", "--device", "cpu").stdout) < 1e-4
+    assert (
+        reported_divergence(ruddle("perplexity", *flags, "--kl-divergence", "--device", "cpu").stdout) < 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["llama", "llama-linear", "llama-llama3", "qwen2-yarn"])

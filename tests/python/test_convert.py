@@ -177,7 +177,9 @@ def test_the_pre_tokenizer_is_recognised_by_its_structure(ruddle, folder):
     assert "doesn't support" in convert_error(ruddle, folder)
 
     split = steps.Split(tokenizers.Regex(PRETOKENIZE_REGEX), "isolated")
-    tokenizer.pre_tokenizer = steps.Sequence([split, steps.ByteLevel(add_prefix_space=False, use_regex=False)])
+    tokenizer.pre_tokenizer = steps.Sequence(
+        [split, steps.ByteLevel(add_prefix_space=False, use_regex=False)]
+    )
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
         single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
     )
@@ -205,7 +207,9 @@ def test_tokenizer_model_gives_the_ids_of_sentencepiece(ruddle, sentence_piece_f
     assert "not a whole SentencePiece model" in convert_error(ruddle, folder)
     (folder / "tokenizer.model").write_bytes(sentence_piece_model())
     (folder / "added_tokens.json").write_text('{"<extra>": 505}')
-    expected = sentencepiece.SentencePieceProcessor(model_proto=sentence_piece_model()).encode(SAMPLE, add_bos=True)
+    expected = sentencepiece.SentencePieceProcessor(model_proto=sentence_piece_model()).encode(
+        SAMPLE, add_bos=True
+    )
     assert token_ids(ruddle, convert(ruddle, folder), SAMPLE + "<extra>") == [*expected, 505]
 
 
@@ -226,7 +230,10 @@ def test_sentence_piece_in_tokenizer_json_gives_the_ids_of_tokenizers(ruddle, se
 
 def test_chat_templates_come_from_the_file_or_the_list(ruddle, folder):
     with edited_json(folder / "tokenizer_config.json") as settings:
-        settings["chat_template"] = [{"name": "default", "template": "A"}, {"name": "tool_use", "template": "B"}]
+        settings["chat_template"] = [
+            {"name": "default", "template": "A"},
+            {"name": "tool_use", "template": "B"},
+        ]
     metadata = read_metadata(convert(ruddle, folder))
     assert (metadata["tokenizer.chat_template"], metadata["tokenizer.chat_template.tool_use"]) == ("A", "B")
     (folder / "chat_template.jinja").write_text("{{ 'é' }}\n", encoding="utf-8-sig")
@@ -237,9 +244,15 @@ def test_generation_config_is_carried_over(ruddle, folder):
     settings = {"eos_token_id": [1, 106], "temperature": 0.5, "top_k": 20, "repetition_penalty": 1.25}
     (folder / "generation_config.json").write_text(json.dumps(settings))
     metadata = read_metadata(convert(ruddle, folder))
-    assert metadata["tokenizer.ggml.eos_token_ids"] == [1, 106] and metadata["tokenizer.ggml.eos_token_id"] == 2
+    assert (
+        metadata["tokenizer.ggml.eos_token_ids"] == [1, 106] and metadata["tokenizer.ggml.eos_token_id"] == 2
+    )
     sampling = {key: value for key, value in metadata.items() if key.startswith("general.sampling.")}
-    assert sampling == {"general.sampling.temp": 0.5, "general.sampling.top_k": 20, "general.sampling.penalty_repeat": 1.25}
+    assert sampling == {
+        "general.sampling.temp": 0.5,
+        "general.sampling.top_k": 20,
+        "general.sampling.penalty_repeat": 1.25,
+    }
 
 
 def test_a_folder_converts_again_only_when_a_source_file_changes(ruddle, folder):

@@ -57,7 +57,11 @@ def test_each_format_decodes_as_the_gguf_package_does(ruddle, whole, tmp_path, k
     packed, unpacked = read_tensors(whole), read_tensors(whole)
     for name, (values, _) in read_tensors(whole).items():
         if values.ndim == 2:
-            data = random_blocks(kind, values.shape, rng) if kind in SCALE_OFFSETS else gguf.quantize(values, kind)
+            data = (
+                random_blocks(kind, values.shape, rng)
+                if kind in SCALE_OFFSETS
+                else gguf.quantize(values, kind)
+            )
             packed[name], unpacked[name] = (data, kind), (gguf.dequantize(data, kind), Type.F32)
     actual = ruddle_logits(ruddle, rewrite(whole, tmp_path / "packed.gguf", packed), IDS)
     expected = ruddle_logits(ruddle, rewrite(whole, tmp_path / "unpacked.gguf", unpacked), IDS)
