@@ -70,8 +70,6 @@ MappedFile::MappedFile(Path path, MappingOptions options) : path_(std::move(path
   }
 }
 
-void MappedFile::prefetch() const { madvise(data_.get(), bytes().size(), MADV_WILLNEED); }
-
 void release_mapped_pages(std::span<const std::byte> bytes) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const std::scoped_lock lock(releasable().mutex);

@@ -21,9 +21,6 @@ class MappedFile {
   const Path& path() const { return path_; }
   std::span<const std::byte> bytes() const { return {data_.get(), data_ ? data_.get_deleter().size : 0}; }
 
-  // Starts reading the file in the background.
-  void prefetch() const;
-
  private:
   struct Unmap {
     size_t size;

@@ -16,20 +16,36 @@ constexpr int kMaxDepth = 64;
 
 const nlohmann::json kNull;
 
-int nesting_depth(std::string_view text) {
+// Python writes these numbers, which JSON lacks. As strings, they matter only where a number is read.
+std::string_view python_number_at(std::string_view text) {
+  for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+    if (text.starts_with(word)) return word;
+  }
+  return {};
+}
+
+// Checks the nesting, and quotes Python's numbers.
+std::string prepare(std::string_view text, std::string_view source) {
+  std::string prepared;
+  size_t copied = 0;
   int depth = 0;
-  int deepest = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '"') in_string = !in_string;
     if (in_string) {
       i += text[i] == '\\';
-    } else {
-      depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-      deepest = std::max(deepest, depth);
+      continue;
+    }
+    depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+    if (depth > kMaxDepth)
+      fail("{} nests deeper than the limit of {}; get the file again", source, kMaxDepth);
+    if (const std::string_view word = python_number_at(text.substr(i)); !word.empty()) {
+      prepared += fmt::format("{}\"{}\"", text.substr(copied, i - copied), word);
+      copied = i + word.size();
+      i = copied - 1;
     }
   }
-  return deepest;
+  return prepared.append(text.substr(copied));
 }
 
 void check_size(uint64_t bytes, std::string_view source) {
@@ -50,14 +66,11 @@ JsonValue::JsonValue(std::shared_ptr<const Document> document, const nlohmann::j
 
 JsonValue JsonValue::parse(std::string_view text, std::string source) {
   check_size(text.size(), source);
-  if (nesting_depth(text) > kMaxDepth) {
-    fail("{} nests deeper than the limit of {}; get the file again", source, kMaxDepth);
-  }
   if (text.starts_with("version https://git-lfs"))
     fail("{} is a Git LFS pointer; run `git lfs pull`", source);
   auto document = std::make_shared<Document>(Document{std::move(source), nullptr});
   try {
-    document->root = nlohmann::json::parse(text);
+    document->root = nlohmann::json::parse(prepare(text, document->source));
   } catch (const nlohmann::json::exception& error) {
     const std::string_view reason = error.what();  // "[json.exception.parse_error.101] parse error at line"
     fail("{} is not valid JSON ({}); fix it or get it again", document->source,

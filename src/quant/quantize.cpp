@@ -12,6 +12,7 @@ namespace {
 
 constexpr float kLargestHalf = 65504;
 constexpr float kLargestBFloat16 = 0x1.FEp127F;
+constexpr float kJustUnderHalf = 0x1.FFFFFEp-2F;
 constexpr int kLargestQ8Code = 127;
 
 void encode(const float* value, BlockF32& block) { block.value = *value; }
@@ -25,7 +26,9 @@ void encode(const float* values, BlockQ8_0& block) {
   const float inverse = std::isnormal(step) ? 1 / step : 0;
   block.step = to_half(step);
   for (int i = 0; i < BlockQ8_0::kWeights; ++i) {
-    block.codes[i] = static_cast<int8_t>(std::round(values[i] * inverse));
+    // The same as std::round, which is a library call for each value on plain x86-64.
+    const float scaled = values[i] * inverse;
+    block.codes[i] = static_cast<int8_t>(scaled + std::copysign(kJustUnderHalf, scaled));
   }
 }
 

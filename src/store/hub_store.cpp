@@ -37,7 +37,6 @@ std::string folder_name(const std::vector<FileRecord>& files) {
 bool link(const Path& existing, const Path& name) {
   std::error_code error;
   const Path target = fs::canonical(existing, error);
-  fs::remove(name, error);
   fs::create_hard_link(target, name, error);
   if (error) fs::create_symlink(target, name, error);  // It is on another disk.
   return !error;
@@ -81,10 +80,7 @@ class Repository {
     const FileLock lock = lock_store_folder(root_);
     const auto previous = read_manifest(manifest_path());
     for (const FileRecord& file : copy.files) {
-      const Path destination = copy.folder / file.path;
-      fs::create_directories(destination.parent_path());
-      if (!has_size(destination, file.size) && !reuse(file, previous, destination))
-        hub.download(file, destination);
+      obtain(file, hub, previous, copy.folder / file.path);
       if (file.path == "config.json") read_model_config(copy.folder);  // Refuse before fetching gigabytes.
     }
     write_manifest(manifest_path(), wanted);
@@ -109,6 +105,14 @@ class Repository {
       return has_size(copy.folder / file.path, file.size);
     };
     return !copy.files.empty() && std::ranges::all_of(copy.files, is_present);
+  }
+
+  void obtain(const FileRecord& file, const HubClient& hub, const std::optional<Manifest>& previous,
+              const Path& destination) const {
+    if (has_size(destination, file.size)) return;
+    fs::create_directories(destination.parent_path());
+    fs::remove(destination);  // A stale link would lead the download into Hugging Face's cache.
+    if (!reuse(file, previous, destination)) hub.download(file, destination);
   }
 
   bool reuse(const FileRecord& file, const std::optional<Manifest>& previous, const Path& destination) const {

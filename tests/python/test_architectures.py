@@ -29,8 +29,8 @@ MODELS = {
     "llama-llama3": ("llama", {"rope_parameters": LLAMA3}),
     "llama-yarn-with-magnitude": ("llama", {"rope_parameters": {**YARN, "attention_factor": 1.3}}),
     "mistral": ("mistral", {"sliding_window": None}),
-    "qwen2": ("qwen2", {"num_key_value_heads": 1}),
-    "qwen2-yarn": ("qwen2", {"rope_parameters": YARN}),
+    "qwen2": ("qwen2", {"hidden_size": 256, "num_key_value_heads": 1}),
+    "qwen2-yarn": ("qwen2", {"hidden_size": 256, "rope_parameters": YARN}),
     "qwen3": ("qwen3", {"head_dim": 128, "tie_word_embeddings": True}),
     "qwen3-yarn-with-mscale": ("qwen3", {"rope_parameters": {**YARN, "mscale": 1.0, "mscale_all_dim": 0.5}}),
 }

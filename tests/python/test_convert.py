@@ -1,6 +1,7 @@
 """`ruddle convert`, and running a Hugging Face folder directly."""
 
 import json
+import random
 import shutil
 
 import gguf
@@ -197,7 +198,8 @@ def test_the_pre_tokenizer_is_recognised_by_its_structure(ruddle, folder):
 def sentence_piece_folder(folder):
     (folder / "tokenizer.json").unlink()
     (folder / "tokenizer.model").write_bytes(sentence_piece_model())
-    (folder / "tokenizer_config.json").write_text('{"bos_token": {"content": "<s>"}, "eos_token": "</s>"}')
+    settings = {"bos_token": {"__type": "AddedToken", "content": "<s>"}, "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
 
 
@@ -226,6 +228,18 @@ def test_sentence_piece_in_tokenizer_json_gives_the_ids_of_tokenizers(ruddle, se
     tokenizer.save(str(folder / "tokenizer.json"))
     text = SAMPLE + "</s>next</s> last"
     assert token_ids(ruddle, convert(ruddle, folder), text) == tokenizer.encode(text).ids
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.model", "tokenizer_config.json"])
+def test_a_damaged_source_converts_or_gets_an_error(ruddle, sentence_piece_folder, name):
+    path, rng = sentence_piece_folder / name, random.Random(1)
+    whole, statuses = path.read_bytes(), set()
+    for _ in range(30):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
+        path.write_bytes(damaged)
+        statuses.add(ruddle("convert", path.parent, "-o", path.parent / "out.gguf", status=None).returncode)
+    assert statuses == {0, 1}
 
 
 def test_chat_templates_come_from_the_file_or_the_list(ruddle, folder):

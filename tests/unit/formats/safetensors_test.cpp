@@ -87,6 +87,14 @@ RC_GTEST_PROP(Safetensors, ADamagedFileIsRefusedOrStaysInBounds, ()) {
   }
 }
 
+TEST(JsonValue, ToleratesPythonsNumbersUntilOneIsRead) {
+  const JsonValue json =
+      JsonValue::parse(R"({"a": [NaN, Infinity], "b": -Infinity, "c": "NaN", "d": -1})", "x");
+  EXPECT_EQ(json["c"].string(), "NaN");
+  EXPECT_EQ(json["d"].integer(), -1);
+  EXPECT_THAT(error_of([&] { json["b"].real(0); }), HasSubstr("b is \"-Infinity\""));
+}
+
 TEST(JsonValue, NamesTheFileAndKeyOfABadValue) {
   const JsonValue json = JsonValue::parse(R"({"size": 8.0, "name": "[\"[", "none": null})", "config.json");
   EXPECT_EQ(json["size"].integer(), 8);
