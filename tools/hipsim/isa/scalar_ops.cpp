@@ -125,8 +125,8 @@ void add_integer_arithmetic(ScalarTable& t) {
   t.define("s_mul_hi_i32", [](i32 a, i32 b) -> i32 { return i64{a} * b >> 32; });
   t.define("s_min_i32", [](i32 a, i32 b) { return Flagged<i32>{std::min(a, b), a < b}; });
   t.define("s_min_u32", [](u32 a, u32 b) { return Flagged<u32>{std::min(a, b), a < b}; });
-  t.define("s_max_i32", [](i32 a, i32 b) { return Flagged<i32>{std::max(a, b), a > b}; });
-  t.define("s_max_u32", [](u32 a, u32 b) { return Flagged<u32>{std::max(a, b), a > b}; });
+  t.define("s_max_i32", [](i32 a, i32 b) { return Flagged<i32>{std::max(a, b), a >= b}; });
+  t.define("s_max_u32", [](u32 a, u32 b) { return Flagged<u32>{std::max(a, b), a >= b}; });
   t.define("s_abs_i32", [](i32 a) { return nonzero<u32>(std::abs(i64{a})); });
   t.define("s_absdiff_i32",
            [](u32 a, u32 b) { return nonzero<u32>(std::abs(i64{static_cast<i32>(a - b)})); });
