@@ -24,6 +24,10 @@ Lanes copy_of(Wave& wave, int reg) {
 template <class SourceLane>
 void gather(Wave& wave, int to, int from, SourceLane source_lane) {
   const u64 exec = wave.exec();
+  if (exec == wave.all_lanes()) {
+    wave.gather(to, from, source_lane);
+    return;
+  }
   Lanes values = copy_of(wave, from);
   for_each_lane(~exec & wave.all_lanes(), [&](int lane) { values[lane] = 0; });
   for_each_lane(exec, [&](int lane) { wave.at(to, lane) = values[source_lane(lane)]; });

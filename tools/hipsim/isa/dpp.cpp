@@ -59,6 +59,9 @@ std::optional<Dpp> take_dpp(Assembly& assembly) {
   const i64 banks = assembly.take_number("bank_mask").value_or(15);
   for (int lane = 0; lane < kMaxLanes; ++lane) {
     dpp.enabled_lanes |= static_cast<u64>(rows >> lane / 16 & banks >> lane / 4 % 4 & 1) << lane;
+    if (dpp.source_lane[lane] != kNone) continue;
+    dpp.sourceless_lanes |= u64{1} << lane;
+    dpp.source_lane[lane] = 0;
   }
   dpp.zero_if_missing |= assembly.take_flag("bound_ctrl");
   dpp.reads_inactive = assembly.take_flag("fi");
@@ -66,15 +69,13 @@ std::optional<Dpp> take_dpp(Assembly& assembly) {
 }
 
 u64 gather_dpp(const Dpp& dpp, Wave& wave, int reg, int words) {
-  const u64 readable = dpp.reads_inactive ? wave.all_lanes() : wave.exec();
-  u64 missing = 0;
+  u64 missing = dpp.sourceless_lanes & wave.all_lanes();
+  if (const u64 exec = wave.exec(); !dpp.reads_inactive && exec != wave.all_lanes()) {
+    for_each_lane(exec, [&](int lane) { missing |= (~exec >> dpp.source_lane[lane] & 1) << lane; });
+  }
   for (int word = 0; word < words; ++word) {
-    for (int lane = 0, lanes = wave.lanes; lane < lanes; ++lane) {
-      const int from = dpp.source_lane[lane];
-      const bool present = from != kNone && (readable >> from & 1);
-      wave.at(kDppSpare + word, lane) = present ? wave.at(reg + word, from) : 0;
-      missing |= u64{!present} << lane;
-    }
+    wave.gather(kDppSpare + word, reg + word, [&](int lane) { return dpp.source_lane[lane]; });
+    for_each_lane(missing, [&](int lane) { wave.at(kDppSpare + word, lane) = 0; });
   }
   return wave.exec() & dpp.enabled_lanes & (dpp.zero_if_missing ? ~u64{0} : ~missing);
 }

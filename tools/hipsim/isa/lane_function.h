@@ -71,8 +71,9 @@ template <class Body, class... Sources>
 void each_lane(u32* result, const u32* a, const u32* b, const u32* c) {
   const u32* const rows[] = {a, b, c};
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    vectorized_loop<kRowLanes>(
-        [&](int lane) { store(result, lane, Body{}(load<Sources>(rows[kIndex], lane)...)); });
+    vectorized_loop<kRowLanes>([&](int lane) {
+      [[clang::always_inline]] store(result, lane, Body{}(load<Sources>(rows[kIndex], lane)...));
+    });
   }(std::index_sequence_for<Sources...>{});
 }
 

@@ -44,7 +44,7 @@ u64 bank_conflicts(Wave& wave, int address, u32 offset, int bytes) {
 template <int kBytes, bool kStores, int kPieces>
 void run_transfer(const LdsTransfer in, Wave& wave) {
   Lds& lds = *wave.lds;
-  lds.note_use();
+
   for (int piece = 0; wave.count_bank_conflicts && piece < kPieces; ++piece) {
     wave.traffic->lds_bank_conflicts += bank_conflicts(wave, in.address, in.offsets[piece], kBytes);
   }
@@ -106,7 +106,6 @@ OperationPtr decode_atomic(Assembly& assembly, std::string name) {
                          result = returns ? assembly.vector_register(0) : -1,
                          base = assembly.vector_register(returns),
                          offset = static_cast<u32>(assembly.take_number("offset").value_or(0))](Wave& wave) {
-    wave.lds->note_use();
     for_each_lane(wave.exec(), [&](int lane) {
       wave.current_lane = lane;
       u8* memory = wave.lds->access<LdsUse::kAtomic>(wave.at(base, lane) + offset, atomic.bytes);

@@ -51,7 +51,6 @@ template <LdsUse kUse>
 u8* local_memory(Wave& wave, int lane, u64 address, u32 bytes, const u8* data = nullptr) {
   const u32 offset = address;
   if (address >> 32 == kSharedAperture) {
-    wave.lds->note_use();
     return wave.lds->access<kUse>(offset, bytes, data);
   }
   if (address >> 32 != kPrivateAperture) return nullptr;

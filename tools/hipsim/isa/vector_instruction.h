@@ -51,9 +51,10 @@ struct VectorDestination {
 
 // Data-parallel primitives: the first source comes from another lane.
 struct Dpp {
-  std::array<i8, kMaxLanes> source_lane;  // -1 where there is none
-  u64 enabled_lanes;                      // row_mask and bank_mask
-  bool zero_if_missing;                   // otherwise such a lane isn't written
+  std::array<i8, kMaxLanes> source_lane;
+  u64 sourceless_lanes;
+  u64 enabled_lanes;     // row_mask and bank_mask
+  bool zero_if_missing;  // otherwise such a lane isn't written
   bool reads_inactive;
 };
 

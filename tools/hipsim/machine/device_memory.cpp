@@ -3,14 +3,17 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <utility>
 
+#include "base/units.h"
 #include "machine/fault.h"
 
 namespace ruddle::hipsim {
 namespace {
 
-constexpr uint64_t kChunkBytes = 16384;
+constexpr uint64_t kMostSpareBytes = 512 * kMiB;
 // Device addresses come in segments of 4 GiB, from a range where Linux maps nothing by itself.
 constexpr uint64_t kSegmentBytes = uint64_t{1} << 32;
 constexpr uint64_t kFirstSegment = 0x1100;
@@ -18,10 +21,6 @@ constexpr uint64_t kSegments = 0x3000;
 
 bool all_zero(const uint8_t* bytes, uint64_t count) {
   return bytes[0] == 0 && std::memcmp(bytes, bytes + 1, count - 1) == 0;
-}
-
-uint64_t bytes_within_chunk(uint64_t offset, uint64_t end) {
-  return std::min(end - offset, kChunkBytes - offset % kChunkBytes);
 }
 
 }  // namespace
@@ -33,49 +32,56 @@ SparseBytes::SparseBytes(uint64_t size) : size_(std::max<uint64_t>(size, 1)) {
 
 SparseBytes::~SparseBytes() { munmap(data_, size_); }
 
-Allocation::Allocation(MemoryKind kind, int device, uint64_t address, uint64_t size)
+Backing::Backing(uint64_t size)
+    : capacity(size),
+      bytes(size),
+      lines((size / LineUse::kBytes + 1) * sizeof(LineUse)),
+      writers(size * sizeof(uint32_t)) {}
+
+Allocation::Allocation(MemoryKind kind, int device, uint64_t address, uint64_t size,
+                       std::unique_ptr<Backing> backing)
     : kind_(kind),
       device_(device),
       size_(size),
-      bytes_(size),
-      lines_((size / LineUse::kBytes + 1) * sizeof(LineUse)),
-      writers_(size * sizeof(uint32_t)),
-      address_(kind == MemoryKind::kPinnedHost ? reinterpret_cast<uint64_t>(bytes_.data()) : address),
-      chunk_used_(size / kChunkBytes + 1) {
-  if (kind == MemoryKind::kPinnedHost) materialize(0, size);
+      backing_(std::move(backing)),
+      address_(kind == MemoryKind::kPinnedHost ? reinterpret_cast<uint64_t>(bytes()) : address),
+      chunks_(size / kChunkBytes + 1, kind == MemoryKind::kPinnedHost ? Chunk::kLaid : Chunk::kPoison) {
+  // The host uses pinned memory unseen, so it can't be poisoned late; its start is enough to show a stale
+  // read.
+  if (kind == MemoryKind::kPinnedHost) std::memset(bytes(), kPoisonByte, std::min(size, kMiB));
 }
 
-void Allocation::materialize(uint64_t offset, uint64_t bytes) {
-  for (uint64_t chunk = offset / kChunkBytes; chunk * kChunkBytes < offset + bytes; ++chunk) {
-    if (chunk_used_[chunk]) continue;
-    chunk_used_[chunk] = true;
-    const uint64_t start = chunk * kChunkBytes;
-    std::memset(bytes_.data() + start, kPoisonByte, bytes_within_chunk(start, size_));
+void Allocation::lay(uint64_t chunk) {
+  const uint8_t value = std::exchange(chunks_[chunk], Chunk::kLaid) == Chunk::kZero ? 0 : kPoisonByte;
+  std::memset(bytes() + chunk * kChunkBytes, value, std::min(kChunkBytes, size_ - chunk * kChunkBytes));
+}
+
+// Calls is_zero(done, count) and put(done, count) for the pieces of the range that lie within one chunk.
+template <class IsZero, class Put>
+void Allocation::update(uint64_t offset, uint64_t bytes, IsZero is_zero, Put put) {
+  for (uint64_t done = 0, count = 0; done < bytes; done += count) {
+    const uint64_t at = offset + done;
+    count = std::min(bytes - done, kChunkBytes - at % kChunkBytes);
+    if (count < kChunkBytes) materialize(at, count);
+    const bool stays_unlaid =
+        count == kChunkBytes && kind_ != MemoryKind::kPinnedHost && is_zero(done, count);
+    chunks_[at / kChunkBytes] = stays_unlaid ? Chunk::kZero : Chunk::kLaid;
+    if (!stays_unlaid) put(done, count);
   }
 }
 
 void Allocation::write(uint64_t offset, const uint8_t* source, uint64_t bytes) {
-  for (const uint64_t end = offset + bytes; offset < end;) {
-    const uint64_t count = bytes_within_chunk(offset, end);
-    if (count == kChunkBytes && !chunk_used_[offset / kChunkBytes]) {
-      chunk_used_[offset / kChunkBytes] = true;
-    } else {
-      materialize(offset, count);
-    }
-    uint8_t* destination = bytes_.data() + offset;
-    if (!all_zero(source, count) || !all_zero(destination, count)) std::memmove(destination, source, count);
-    offset += count;
-    source += count;
-  }
+  update(
+      offset, bytes, [&](uint64_t done, uint64_t count) { return all_zero(source + done, count); },
+      [&](uint64_t done, uint64_t count) {
+        std::memmove(this->bytes() + offset + done, source + done, count);
+      });
 }
 
 void Allocation::fill(uint64_t offset, uint8_t value, uint64_t bytes) {
-  const std::vector<uint8_t> pattern(kChunkBytes, value);
-  for (const uint64_t end = offset + bytes; offset < end;) {
-    const uint64_t count = bytes_within_chunk(offset, end);
-    write(offset, pattern.data(), count);
-    offset += count;
-  }
+  update(
+      offset, bytes, [&](uint64_t, uint64_t) { return value == 0; },
+      [&](uint64_t done, uint64_t count) { std::memset(this->bytes() + offset + done, value, count); });
 }
 
 // Each allocation starts just below a multiple of 4 GiB, which exposes a lost carry in address arithmetic,
@@ -92,9 +98,21 @@ uint64_t AddressSpace::place(uint64_t size) {
 }
 
 Allocation& AddressSpace::allocate(MemoryKind kind, int device, uint64_t size) {
-  auto allocation = std::make_unique<Allocation>(kind, device, place(size), size);
+  const uint64_t capacity = size > kMostSpareBytes ? size : std::bit_ceil(size);
+  auto spare = spare_.extract(capacity);
+  if (spare) spare_bytes_ -= capacity;
+  auto backing = spare ? std::move(spare.mapped()) : std::make_unique<Backing>(capacity);
+  auto allocation = std::make_unique<Allocation>(kind, device, place(size), size, std::move(backing));
   const uint64_t address = allocation->address();
   return *(allocations_[address] = std::move(allocation));
+}
+
+void AddressSpace::release(uint64_t address) {
+  std::unique_ptr<Backing> backing = allocations_.extract(address).mapped()->take_backing();
+  const uint64_t capacity = backing->capacity;
+  if (spare_bytes_ + capacity > kMostSpareBytes) return;
+  spare_bytes_ += capacity;
+  spare_.emplace(capacity, std::move(backing));
 }
 
 Allocation* AddressSpace::find(uint64_t address, uint64_t bytes) const {

@@ -34,9 +34,10 @@ void move_all(std::vector<uint32_t>& from, std::vector<uint32_t>& to) {
 
 }  // namespace
 
-GlobalAccess::GlobalAccess(AddressSpace& memory, int device, const Target& target)
+GlobalAccess::GlobalAccess(AddressSpace& memory, int device, const Target& target, bool uses_atomics)
     : memory_(memory),
       device_(device),
+      uses_atomics_(uses_atomics),
       split_l2_(target.has_split_l2()),
       orders_stores_in_block_(target.generation == Generation::kGfx9),
       first_serial_(last_block_serial + 1),
@@ -76,6 +77,10 @@ inline LineUse& GlobalAccess::claim_line(Allocation& allocation, uint64_t line) 
 
 void GlobalAccess::check_ordered(const Allocation& allocation, uint64_t line, uint64_t mask, LoadPath path,
                                  const char* verb) const {
+  if (!uses_atomics_) {
+    fault(Status::kLaunchFailure, "race between blocks: {} address {:#x}, which another block wrote", verb,
+          allocation.address() + line * kLine + std::countr_zero(mask));
+  }
   uint32_t checked = 0;
   for (; mask; mask &= mask - 1) {
     const uint64_t offset = line * kLine + std::countr_zero(mask);
@@ -138,12 +143,13 @@ void GlobalAccess::write(uint64_t address, const uint8_t* data, uint64_t bytes, 
     }
     use.own_writes |= mask;
   });
+  std::memcpy(allocation.bytes() + offset, data, bytes);
+  if (!uses_atomics_) return;
   if (!stores.open_batch) {
     stores.open_batch = batches_.size();
     batches_.push_back(block_);
   }
   std::fill_n(allocation.writers() + offset, bytes, stores.open_batch);
-  std::memcpy(allocation.bytes() + offset, data, bytes);
 }
 
 uint8_t* GlobalAccess::update_atomically(uint64_t address, uint64_t bytes, PendingStores& stores) {

@@ -26,7 +26,8 @@ struct PendingStores {
 // and then did an atomic, and the reader did an atomic on the same address and then acquired.
 class GlobalAccess {
  public:
-  GlobalAccess(AddressSpace& memory, int device, const Target& target);
+  // Without atomics nothing may be shared, which spares noting who wrote each byte.
+  GlobalAccess(AddressSpace& memory, int device, const Target& target, bool uses_atomics);
 
   void begin_block(const uint32_t (&id)[3]);
 
@@ -56,6 +57,7 @@ class GlobalAccess {
 
   AddressSpace& memory_;
   int device_;
+  bool uses_atomics_;
   bool split_l2_;
   bool orders_stores_in_block_;
   Allocation* recent_[2] = {};

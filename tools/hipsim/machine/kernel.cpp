@@ -29,7 +29,8 @@ Kernel::Function Kernel::decode(const FunctionRange& range) {
       step.operation = stop_with(error.what());
       problems_.push_back(fmt::format("`{}`: {}", line.text, error.what()));
     }
-    function.mnemonics.push_back(mnemonic_for_counts(line.text));
+    const std::string& mnemonic = function.mnemonics.emplace_back(mnemonic_for_counts(line.text));
+    may_use_atomics_ |= mnemonic.find("_atomic_") != std::string::npos || mnemonic == "s_swappc_b64";
   }
   function.steps.push_back({stop_with("ran past the end of the function"), 0, end});
   function.mnemonics.emplace_back();

@@ -38,6 +38,12 @@ class Kernel {
   // "0x1a1c `v_mov_b32 v0, v1`", with the address that llvm-objdump shows.
   std::string describe(const Step& step) const;
 
+  // Whether it has an atomic on global memory, or calls a function that might.
+  bool may_use_atomics() {
+    entry();
+    return may_use_atomics_;
+  }
+
   // Decodes the kernel and returns a line for each instruction that would stop it.
   std::vector<std::string> undecodable_instructions();
   std::vector<InstructionCount> instruction_counts() const;
@@ -59,6 +65,7 @@ class Kernel {
   uint64_t image_address_;
   std::map<uint64_t, Function> functions_;
   std::vector<std::string> problems_;
+  bool may_use_atomics_ = false;
 };
 
 }  // namespace ruddle::hipsim

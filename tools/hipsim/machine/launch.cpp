@@ -49,6 +49,12 @@ std::vector<uint8_t> packet_and_arguments(const Launch& launch) {
   return bytes;
 }
 
+// Waves are large and launches run one at a time, so all of them use the same ones.
+Wave* shared_waves() {
+  static Wave* const kWaves = new Wave[kMaxThreadsPerBlock / kRowLanes];
+  return kWaves;
+}
+
 class Dispatch {
  public:
   Dispatch(const Launch& launch, AddressSpace& memory, const LaunchSettings& settings)
@@ -56,12 +62,12 @@ class Dispatch {
         settings_(settings),
         kernel_(*launch.kernel),
         memory_(memory),
-        global_(memory, settings.device, kernel_.target()),
+        global_(memory, settings.device, kernel_.target(), kernel_.may_use_atomics()),
         lds_(lds_bytes(launch)),
         random_(settings.seed),
         lanes_(kernel_.info().descriptor.wave_size()),
         wave_order_((product(launch.block) + lanes_ - 1) / lanes_),
-        waves_(new Wave[wave_order_.size()]),
+        waves_(shared_waves()),
         entry_(kernel_.entry()) {
     std::iota(wave_order_.begin(), wave_order_.end(), 0);
     for (uint32_t thread = 0; thread < wave_order_.size() * lanes_; ++thread) {
@@ -213,7 +219,7 @@ class Dispatch {
   std::minstd_rand random_;
   int lanes_;
   std::vector<int> wave_order_;
-  std::unique_ptr<Wave[]> waves_;
+  Wave* waves_;
   Step* entry_;
   std::vector<uint32_t> thread_ids_;  // x, y and z in 10 bits each
   Allocation* packet_;

@@ -9,7 +9,7 @@
 namespace ruddle::hipsim {
 
 Lds::Lds(uint32_t size)
-    : size_(size), bytes_(size), own_(size / kCellBytes + 1), earlier_(size / kCellBytes + 1) {}
+    : size_(size), bytes_(size), own_(size / kCellBytes + kPageCells), earlier_(own_.size()) {}
 
 void Lds::begin_block() {
   std::fill(bytes_.begin(), bytes_.end(), kPoisonByte);
@@ -17,16 +17,19 @@ void Lds::begin_block() {
 }
 
 void Lds::end_wave_turn() {
-  if (!std::exchange(used_in_turn_, false)) return;
-  used_since_barrier_ = true;
-  uint64_t* __restrict own = own_.data();
-  uint64_t* __restrict earlier = earlier_.data();
-  for (size_t cell = 0, cells = own_.size(); cell < cells; ++cell)
-    earlier[cell] |= std::exchange(own[cell], 0);
+  earlier_pages_ |= own_pages_;
+  for (; own_pages_; own_pages_ &= own_pages_ - 1) {
+    uint64_t* __restrict own = &own_[std::countr_zero(own_pages_) * kPageCells];
+    uint64_t* __restrict earlier = &earlier_[std::countr_zero(own_pages_) * kPageCells];
+    for (uint32_t cell = 0; cell < kPageCells; ++cell) earlier[cell] |= own[cell];
+    std::fill_n(own, kPageCells, 0);
+  }
 }
 
 void Lds::pass_barrier() {
-  if (std::exchange(used_since_barrier_, false)) std::fill(earlier_.begin(), earlier_.end(), 0);
+  for (; earlier_pages_; earlier_pages_ &= earlier_pages_ - 1) {
+    std::fill_n(&earlier_[std::countr_zero(earlier_pages_) * kPageCells], kPageCells, 0);
+  }
 }
 
 void Lds::report_outside(uint32_t address, uint32_t bytes) const {

@@ -24,7 +24,7 @@ class Lds {
 
   // `data` is what a write will store. At most 16 bytes.
   template <LdsUse kUse>
-  uint8_t* access(uint32_t address, uint32_t bytes, const void* data = nullptr) {
+  [[gnu::always_inline]] uint8_t* access(uint32_t address, uint32_t bytes, const void* data = nullptr) {
     if (uint64_t{address} + bytes > size_) [[unlikely]]
       report_outside(address, bytes);
     const uint32_t mask = ((1U << bytes) - 1) << (address % kCellBytes);
@@ -35,24 +35,24 @@ class Lds {
     return bytes_.data() + address;
   }
 
-  // Call once for each instruction that uses access().
-  void note_use() { used_in_turn_ = true; }
-
  private:
   // A cell has one 16-bit byte mask for each LdsUse.
   static constexpr uint32_t kCellBytes = 16;
+  static constexpr uint32_t kPageCells = kMaxLdsBytes / kCellBytes / 64;
   static constexpr uint64_t in_field(LdsUse use) {
     return uint64_t{1} << (kCellBytes * static_cast<int>(use));
   }
 
   template <LdsUse kUse>
-  void mark(uint32_t cell, uint64_t mask, uint32_t address, uint32_t bytes, const void* data) {
+  [[gnu::always_inline]] void mark(uint32_t cell, uint64_t mask, uint32_t address, uint32_t bytes,
+                                   const void* data) {
     constexpr uint64_t kAll = in_field(LdsUse::kRead) | in_field(LdsUse::kWrite) | in_field(LdsUse::kAtomic);
     constexpr uint64_t kConflicting = kUse == LdsUse::kWrite ? kAll : kAll & ~in_field(kUse);
     if (const uint64_t clash = earlier_[cell] & (mask * kConflicting)) [[unlikely]] {
       check_clash(kUse, clash, address, bytes, data);
     }
     own_[cell] |= mask * in_field(kUse);
+    own_pages_ |= uint64_t{1} << cell / kPageCells;
   }
 
   [[noreturn]] void report_outside(uint32_t address, uint32_t bytes) const;
@@ -62,8 +62,8 @@ class Lds {
   std::vector<uint8_t> bytes_;
   std::vector<uint64_t> own_;
   std::vector<uint64_t> earlier_;
-  bool used_in_turn_ = false;
-  bool used_since_barrier_ = false;
+  uint64_t own_pages_ = 0;  // a bit for each page that has marks
+  uint64_t earlier_pages_ = 0;
 };
 
 }  // namespace ruddle::hipsim

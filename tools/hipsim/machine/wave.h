@@ -78,6 +78,19 @@ struct Wave {
   uint32_t& at(int reg, int lane) { return vectors[lane >> 5][reg][lane & (kRowLanes - 1)]; }
   uint64_t pair_at(int reg, int lane) { return at(reg, lane) | uint64_t{at(reg + 1, lane)} << 32; }
 
+  // Every lane, active or not, reads the lane that `source_lane` names.
+  template <class SourceLane>
+  void gather(int to, int from, SourceLane source_lane) {
+    uint32_t values[kMaxLanes];
+    for (int half = 0; half < halves(); ++half)
+      std::memcpy(&values[half * kRowLanes], row(half, from), sizeof(vectors[0][0]));
+    for (int half = 0; half < halves(); ++half) {
+      uint32_t* results = row(half, to);
+      for (int lane = 0; lane < kRowLanes; ++lane)
+        results[lane] = values[source_lane(half * kRowLanes + lane)];
+    }
+  }
+
   // One register or, for a 64-bit type, a pair.
   template <class T>
   T scalar(int reg) const {
