@@ -2,6 +2,7 @@
 
 import json
 
+import tokenizers
 import torch
 import transformers
 from gguf_files import reported_divergence, run_tool
@@ -12,7 +13,8 @@ def test_ids_equal_hugging_faces(ruddle, smollm_folder, smollm_f16, tmp_path):
     text = TEXT + "<|im_start|>naïve 模型 😸 12345\t\n"
     (tmp_path / "text").write_text(text)
     ids = json.loads(ruddle("tokenize", "-m", smollm_f16, "-f", tmp_path / "text", "--ids").stdout)
-    assert ids == transformers.AutoTokenizer.from_pretrained(smollm_folder).encode(text)
+    # Not AutoTokenizer: transformers 5 rebuilds this one as GPT-2's, without the file's splitting of digits.
+    assert ids == tokenizers.Tokenizer.from_file(str(smollm_folder / "tokenizer.json")).encode(text).ids
 
 
 def test_f16_stays_close_to_transformers(ruddle, smollm_folder, smollm_f16):
