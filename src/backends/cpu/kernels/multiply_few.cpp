@@ -1,5 +1,5 @@
 // Products for a few rows, which wait on memory. Vectors run along a weight's row, so the tile is read once,
-// from its first byte to its last.
+// in order of address.
 #include "backends/cpu/kernels/declarations.h"
 #include "backends/cpu/kernels/unpack.h"
 
@@ -10,17 +10,19 @@ constexpr int kMostRows = 4;
 
 // The hardware's own prefetcher stops at each 4 KiB page. Asking the L2 cache from far ahead keeps more
 // lines on their way than the L1 cache has room to wait for.
-template <int bytes>
-RUDDLE_INLINE void prefetch_stream(const void* address) {
-  prefetch<bytes, Cache::kLevel2>(address, 8192);
-  prefetch<bytes, Cache::kLevel1>(address, 1024);
-}
+constexpr size_t kFarAhead = 8192;
+constexpr size_t kNearAhead = 1024;
 
 // A row's sum, in parts so that the additions don't wait for each other.
 struct RowSum {
   Floats parts[2] = {0, 0};
   Vector<float, kStretchGroups> offsets = 0;
 };
+
+template <class Block>
+RUDDLE_INLINE float total_of(const RowSum& sum) {
+  return sum_of(sum.parts[0] + sum.parts[1] / kHighNibbleFactor<Block>) + sum_of(sum.offsets);
+}
 
 // Adds the share of the weights' offsets, and returns the scales that the integer products need.
 template <class Block, int count>
@@ -108,20 +110,31 @@ RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input
 
 template <class Block, int rows>
 [[gnu::noinline]] void multiply_rows(const WeightTile& tile, const ProjectionInput input, float* products) {
+  // Long rows of activations outgrow the L1 cache, so where registers allow, two channels share each load.
+  constexpr int kTogether = rows <= kLanes / 8 ? 2 : 1;
+  constexpr int kBytes = kStretchBytes<Block>;
   const int stretches = ceil_div(tile.columns, kStretchOf<Block>);
+  const size_t far_ahead = kFarAhead + (kTogether - 1) * tile.row_bytes;
   StretchReader<Block> reader(tile);
-  for (int channel = 0; channel < tile.channels; ++channel) {
-    const uint8_t* address = tile.data + channel * tile.row_bytes;
-    RowSum sums[rows];
-    for (int stretch = 0; stretch < stretches; ++stretch, address += kStretchBytes<Block>) {
-      prefetch_stream<kStretchBytes<Block>>(address);
-      add_stretch(reader.at(address), input, stretch, sums);
+  for (int first = 0; first < tile.channels; first += kTogether) {
+    const auto channel = [&](int i) { return min(first + i, tile.channels - 1); };
+    const uint8_t* starts[kTogether];
+    for (int i = 0; i < kTogether; ++i) starts[i] = tile.data + channel(i) * tile.row_bytes;
+    RowSum sums[kTogether][rows];
+    for (int stretch = 0; stretch < stretches; ++stretch) {
+      const size_t offset = static_cast<size_t>(stretch) * kBytes;
+      prefetch<kTogether * kBytes, Cache::kLevel2>(starts[0], kTogether * offset + far_ahead);
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        prefetch<kBytes>(starts[i], offset + kNearAhead);
+        add_stretch(reader.at(starts[i] + offset), input, stretch, sums[i]);
+      }
     }
 #pragma unroll
-    for (int row = 0; row < rows; ++row) {
-      products[row * kTileChannels + channel] =
-          sum_of(sums[row].parts[0] + sums[row].parts[1] / kHighNibbleFactor<Block>) +
-          sum_of(sums[row].offsets);
+    for (int i = 0; i < kTogether; ++i) {
+#pragma unroll
+      for (int row = 0; row < rows; ++row)
+        products[row * kTileChannels + channel(i)] = total_of<Block>(sums[i][row]);
     }
   }
 }
@@ -144,7 +157,8 @@ uint64_t sum_words(const uint64_t* words, size_t count) {
   using Line = Vector<uint64_t, kCacheLine / sizeof(uint64_t)>;
   Line sum = 0;
   for (const uint64_t* line = words; line < words + count; line += kCacheLine / sizeof(uint64_t)) {
-    prefetch_stream<kCacheLine>(line);
+    prefetch<kCacheLine, Cache::kLevel2>(line, kFarAhead);
+    prefetch<kCacheLine>(line, kNearAhead);
     sum += load<Line>(line);
   }
   return sum_of(sum);
