@@ -1,23 +1,23 @@
 // The members of Kernels, which describes them, as this instruction set's functions.
 #pragma once
 
-#include <type_traits>
-
 #include "backends/cpu/kernels.h"
-
-#define RUDDLE_CPU_KERNELS(X)                                                                           \
-  X(rms_norm)                                                                                           \
-  X(quantize)                                                                                           \
-  X(multiply_few)                                                                                       \
-  X(multiply_many)                                                                                      \
-  X(store_products)                                                                                     \
-  X(store_gated) X(rotate) X(store_in_page) X(attend) X(chunk_maxima) X(softmax_weights) X(weight_from) \
-      X(draw_uniforms) X(sum_words)
 
 namespace ruddle::cpu::RUDDLE_ISA {
 
-#define RUDDLE_DECLARE(name) std::remove_pointer_t<decltype(Kernels::name)>(name);
-RUDDLE_CPU_KERNELS(RUDDLE_DECLARE)
-#undef RUDDLE_DECLARE
+void rms_norm(const float* in, const float* weights, float epsilon, int count, float* out);
+void quantize(const float* in, int stretches, QuantizedStretch* out);
+void multiply_few(const WeightTile& tile, const ProjectionInput& input, float* products);
+void multiply_many(const WeightTile& tile, const ProjectionInput& input, void* panels, float* products);
+void store_products(const float* products, const float* bias, bool add, int count, float* out);
+void store_gated(const float* gate, const float* up, int count, float* out);
+void rotate(const Rotation& rotation, float* head);
+void store_in_page(const float* key, const float* value, int head_size, int slot, Half* head_in_page);
+void attend(const AttentionWork& work);
+bool chunk_maxima(const float* logits, int count, float* maxima);
+void softmax_weights(const float* logits, int count, float best, float temperature, float* weights);
+double weight_from(const float* logits, const float* weights, int count, float threshold);
+void draw_uniforms(uint64_t draw_key, const Token* tokens, int count, float* uniforms);
+uint64_t sum_words(const uint64_t* words, size_t count);
 
 }  // namespace ruddle::cpu::RUDDLE_ISA

@@ -154,9 +154,10 @@ void multiply_few(const WeightTile& tile, const ProjectionInput& input, float* p
 
 // As fast as multiply_few could possibly read.
 uint64_t sum_words(const uint64_t* words, size_t count) {
-  using Line = Vector<uint64_t, kCacheLine / sizeof(uint64_t)>;
+  constexpr int kLineWords = kCacheLine / sizeof(uint64_t);
+  using Line = Vector<uint64_t, kLineWords>;
   Line sum = 0;
-  for (const uint64_t* line = words; line < words + count; line += kCacheLine / sizeof(uint64_t)) {
+  for (const uint64_t* line = words; line < words + count; line += kLineWords) {
     prefetch<kCacheLine, Cache::kLevel2>(line, kFarAhead);
     prefetch<kCacheLine>(line, kNearAhead);
     sum += load<Line>(line);

@@ -2,8 +2,21 @@
 
 namespace ruddle::cpu::RUDDLE_ISA {
 
-#define RUDDLE_ENTRY(name) .name = (name),
-const Kernels kKernels = {RUDDLE_CPU_KERNELS(RUDDLE_ENTRY)};
-#undef RUDDLE_ENTRY
+const Kernels kKernels = {
+    .rms_norm = rms_norm,
+    .quantize = quantize,
+    .multiply_few = multiply_few,
+    .multiply_many = multiply_many,
+    .store_products = store_products,
+    .store_gated = store_gated,
+    .rotate = rotate,
+    .store_in_page = store_in_page,
+    .attend = attend,
+    .chunk_maxima = chunk_maxima,
+    .softmax_weights = softmax_weights,
+    .weight_from = weight_from,
+    .draw_uniforms = draw_uniforms,
+    .sum_words = sum_words,
+};
 
 }  // namespace ruddle::cpu::RUDDLE_ISA
