@@ -90,7 +90,7 @@ void ThreadPool::take_tasks(int thread) {
       if (!error_) error_ = std::current_exception();
     }
   }
-  if (finished > 0 && (unfinished_ -= finished) == 0) job_done_.notify();
+  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) job_done_.notify();
 }
 
 void ThreadPool::work(int thread) {
