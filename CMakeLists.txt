@@ -14,11 +14,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
-find_program(RUDDLE_CCACHE ccache)
-if(RUDDLE_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${RUDDLE_CCACHE})
-endif()
-
+include(cmake/CompilerCache.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 

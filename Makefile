@@ -6,7 +6,7 @@ MODEL ?= $(SMALL_MODEL)
 RUN_FLAGS ?= $(if $(filter $(SMALL_MODEL),$(MODEL)),--temp 0.2 -n 512)
 
 # $(call configure,GPU targets unless RUDDLE_GPU names them,whether to build tests)
-configure = cmake --preset release --log-level=WARNING "-DRUDDLE_GPU=$(or $(RUDDLE_GPU),$(1))" -DRUDDLE_TESTS=$(2)
+configure = cmake --preset release --log-level=NOTICE "-DRUDDLE_GPU=$(or $(RUDDLE_GPU),$(1))" -DRUDDLE_TESTS=$(2)
 
 .PHONY: all run test lint install clean
 .NOTPARALLEL:

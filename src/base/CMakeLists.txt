@@ -8,6 +8,7 @@ ruddle_library(base
     log.cpp
     shared_library.cpp
     mapped_file.cpp
+    process.cpp
     progress.cpp
     system_files.cpp
     system_memory.cpp

@@ -2,6 +2,7 @@ add_executable(ruddle
   bench_command.cpp
   bench_report.cpp
   bench_runner.cpp
+  build_kernels_command.cpp
   command_line.cpp
   conversation.cpp
   convert_command.cpp

@@ -13,5 +13,6 @@ void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);
 void convert_command(CommandLine& line);
 void inspect_command(CommandLine& line);
+void build_kernels_command(CommandLine& line);
 
 }  // namespace ruddle::cli

@@ -27,12 +27,13 @@ const std::vector<Command> kCommands = {
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
     {"convert", convert_command, "Turn a Hugging Face model into a GGUF file"},
     {"inspect", inspect_command, "Show what a model file holds"},
+    {"build-kernels", build_kernels_command, "Compile the kernels for an AMD GPU that isn't built in"},
 };
 
 void print_usage(std::FILE* stream) {
   fmt::print(stream, "Ruddle runs GGUF language models on AMD GPUs, NVIDIA GPUs and CPUs.\n\n");
   fmt::print(stream, "Usage: ruddle COMMAND [flags]\n\n");
-  for (const Command& command : kCommands) fmt::print(stream, "  {:<12}{}\n", command.name, command.summary);
+  for (const Command& command : kCommands) fmt::print(stream, "  {:<15}{}\n", command.name, command.summary);
   fmt::print(stream,
              "\n`ruddle COMMAND --help` lists a command's flags, and `ruddle --version` the version.\n");
 }

@@ -5,6 +5,7 @@
 #include "base/ascii.h"
 #include "base/environment.h"
 #include "base/log.h"
+#include "base/ruddle_home.h"
 #include "convert/model_config.h"
 #include "formats/metadata.h"
 #include "store/checksum.h"
@@ -146,7 +147,7 @@ class Repository {
 
 }  // namespace
 
-Path repository_folder(const HubName& name) { return store_folder() / "hub" / name.repository; }
+Path repository_folder(const HubName& name) { return ruddle_home() / "hub" / name.repository; }
 
 LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
   const Repository repository(name, wanted);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/json_value.h"
@@ -48,11 +47,6 @@ bool is_contained_path(std::string_view path) {
   // Windows drops the dots and spaces that end a name, which also rules out "." and "..".
   return fenced.find("//") == std::string::npos && fenced.find("./") == std::string::npos &&
          fenced.find(" /") == std::string::npos;
-}
-
-Path store_folder() {
-  if (const auto folder = environment_variable("RUDDLE_HOME")) return *folder;
-  return user_cache_folder() / "ruddle";
 }
 
 FileLock lock_store_folder(const Path& folder) {

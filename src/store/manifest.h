@@ -32,8 +32,6 @@ void write_manifest(const Path& path, const Manifest& manifest);
 // True if the path stays inside any folder that it is joined to, on every system.
 bool is_contained_path(std::string_view path);
 
-// RUDDLE_HOME, or the platform's default.
-Path store_folder();
 // Creates a folder of the store, and locks it against other processes.
 FileLock lock_store_folder(const Path& folder);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/ruddle_home.h"
 #include "formats/gguf_shards.h"
 #include "store/checksum.h"
 #include "store/conversion_cache.h"
@@ -48,7 +49,7 @@ Path resolve_model(std::string_view model) {
   if (!is_checkpoint(path)) return path;
   const std::string name = checkpoint_name(path);
   const std::string unique_name = fmt::format("{}-{}", name, short_hash(fs::canonical(path).string()));
-  return cached_conversion(path, store_folder() / "converted" / unique_name, {.name = name});
+  return cached_conversion(path, ruddle_home() / "converted" / unique_name, {.name = name});
 }
 
 Checkpoint resolve_checkpoint(std::string_view source) {

@@ -3,6 +3,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/GpuKernels.cmake)
 
 ruddle_choose_gpu_targets(targets)
 ruddle_embed_kernels(embedded_images ${targets})
+ruddle_add_kernel_lint(tidy-kernels gfx1201 sm_80)
 
 ruddle_library(gpu
   SOURCES
@@ -15,9 +16,13 @@ ruddle_library(gpu
     gpu.cpp
     gpu_backend.cpp
     gpu_devices.cpp
+    kernel_archive.cpp
+    kernel_compiler.cpp
     kernel_images.cpp
+    kernel_source.cpp
+    local_kernels.cpp
     memory_map.cpp
     projector.cpp
     step_inputs.cpp
     weight_upload.cpp
-  USES ruddle_ops PkgConfig::zstd)
+  USES ruddle_ops PkgConfig::xxhash PkgConfig::zstd)

@@ -111,7 +111,7 @@ std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options)
     fail("{} can't be used: {}", id, verdict.reason);
 
   const std::string target = *kernel_target_for(card->info.target);
-  const Family& family = *family_of(target.c_str());
+  const Family& family = *kernel_family(target);
   const Operands operands = choose_operands(*card, family, options.prefill_operands);
   auto gpu =
       std::make_unique<Gpu>(card->open(), family, card->compute_units,

@@ -49,28 +49,61 @@ inline constexpr Family kAmpere{10, "Ampere", 32, true, MatrixUnit::kMmaSync,   
 struct Target {
   const char* name;
   const Family* family;
+  // The target that the build compiles for. Another's object serves only where `make test-slow` shows the two
+  // to be identical. Null if stock clang doesn't know the target, which leaves it to `ruddle build-kernels`.
+  const char* object;
+  unsigned char elf_machine;  // EF_AMDGPU_MACH, which names the target in a code object's header.
 };
 
 // The build reads these rows too, so each keeps this form. An NVIDIA row also serves all later cards.
+// clang-format off
 inline constexpr Target kTargets[] = {
-    {"gfx900", &kGcn5},   {"gfx906", &kVega20}, {"gfx908", &kCdna},   {"gfx90a", &kCdna},
-    {"gfx90c", &kGcn5},   {"gfx942", &kCdna3},  {"gfx950", &kCdna3},  {"gfx1010", &kRdna1},
-    {"gfx1011", &kRdna2}, {"gfx1012", &kRdna2}, {"gfx1030", &kRdna2}, {"gfx1031", &kRdna2},
-    {"gfx1032", &kRdna2}, {"gfx1033", &kRdna2}, {"gfx1034", &kRdna2}, {"gfx1035", &kRdna2},
-    {"gfx1036", &kRdna2}, {"gfx1100", &kRdna3}, {"gfx1101", &kRdna3}, {"gfx1102", &kRdna3},
-    {"gfx1103", &kRdna3}, {"gfx1150", &kRdna3}, {"gfx1151", &kRdna3}, {"gfx1152", &kRdna3},
-    {"gfx1153", &kRdna3}, {"gfx1200", &kRdna4}, {"gfx1201", &kRdna4}, {"sm_61", &kPascal},
-    {"sm_80", &kAmpere},
+    {"gfx900",  &kGcn5,   "gfx900",  0x2C},
+    {"gfx90c",  &kGcn5,   "gfx900",  0x32},
+    {"gfx906",  &kVega20, "gfx906",  0x2F},
+    {"gfx908",  &kCdna,   "gfx908",  0x30},
+    {"gfx90a",  &kCdna,   "gfx90a",  0x3F},
+    {"gfx936",  &kVega20, nullptr,   0},  // Hygon's DCU, under DTK.
+    {"gfx942",  &kCdna3,  "gfx942",  0x4C},
+    {"gfx950",  &kCdna3,  "gfx950",  0x4F},
+    {"gfx1010", &kRdna1,  "gfx1010", 0x33},
+    {"gfx1011", &kRdna2,  "gfx1011", 0x34},
+    {"gfx1012", &kRdna2,  "gfx1011", 0x35},
+    {"gfx1030", &kRdna2,  "gfx1030", 0x36},
+    {"gfx1031", &kRdna2,  "gfx1030", 0x37},
+    {"gfx1032", &kRdna2,  "gfx1030", 0x38},
+    {"gfx1033", &kRdna2,  "gfx1030", 0x39},
+    {"gfx1034", &kRdna2,  "gfx1030", 0x3E},
+    {"gfx1035", &kRdna2,  "gfx1030", 0x3D},
+    {"gfx1036", &kRdna2,  "gfx1030", 0x45},
+    {"gfx1100", &kRdna3,  "gfx1100", 0x41},
+    {"gfx1101", &kRdna3,  "gfx1101", 0x46},
+    {"gfx1102", &kRdna3,  "gfx1102", 0x47},
+    {"gfx1103", &kRdna3,  "gfx1103", 0x44},
+    {"gfx1150", &kRdna3,  "gfx1150", 0x43},
+    {"gfx1151", &kRdna3,  "gfx1151", 0x4A},
+    {"gfx1152", &kRdna3,  "gfx1150", 0x55},
+    {"gfx1153", &kRdna3,  "gfx1150", 0x58},
+    {"gfx1200", &kRdna4,  "gfx1200", 0x48},
+    {"gfx1201", &kRdna4,  "gfx1200", 0x4E},
+    {"sm_61",   &kPascal, "sm_61",   0},
+    {"sm_80",   &kAmpere, "sm_80",   0},
 };
+// clang-format on
 
-// Null for a target that isn't in the table.
-constexpr const Family* family_of(const char* target) {
+// Both are null for a target that isn't in the table.
+constexpr const Target* find_target(const char* target) {
   for (const Target& row : kTargets) {
     int i = 0;
     while (target[i] != '\0' && target[i] == row.name[i]) ++i;
-    if (target[i] == row.name[i]) return row.family;
+    if (target[i] == row.name[i]) return &row;
   }
   return nullptr;
+}
+
+constexpr const Family* family_of(const char* target) {
+  const Target* row = find_target(target);
+  return row == nullptr ? nullptr : row->family;
 }
 
 // Only the table's choice of operands is built, except where the other can be timed against it.
