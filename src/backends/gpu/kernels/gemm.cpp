@@ -77,7 +77,6 @@ class Gemm {
       if constexpr (shape.prefetch_weights) next = load_weights(following);
       RUDDLE_UNROLL
       for (int group = 0; group < kChunkGroups; ++group) {
-        limit_reordering();
         if constexpr (operands == Operands::kF16) {
           add_half_group(weights, group, shared_memory() + stage * kStageBytes);
         } else {
@@ -91,6 +90,7 @@ class Gemm {
   RUDDLE_INLINE void add_half_group(const Weights& weights, int group, const char* stage) {
     RUDDLE_UNROLL
     for (int half = 0; half < 2; ++half) {
+      limit_reordering();
       Tile::Rows rows[kRowTiles];
       for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
         RUDDLE_UNROLL
@@ -107,6 +107,7 @@ class Gemm {
   }
 
   RUDDLE_INLINE void add_byte_group(const Weights& weights, int group, const char* stage) {
+    limit_reordering();
     Tile::Rows rows[kRowTiles];
     GroupScale scales[kRowTiles][Tile::kLaneRows];
     for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {

@@ -68,10 +68,12 @@ RUDDLE_INLINE float quantize_input(const MatvecArguments& args, int unit, Quanti
 // Sums `count` values, `stride` apart, with the wave's lane groups sharing the work.
 RUDDLE_INLINE float sum_over_groups(const float* values, int stride, int count) {
   constexpr int kWaveGroups = kWaveSize / kTileSize;
+  const float* own = values + lane_index() / kTileSize * stride;
   float sum = 0;
   RUDDLE_UNROLL
   for (int first = 0; first < kMatvecThreads / kTileSize; first += kWaveGroups) {
-    if (first < count) sum += values[(first + lane_index() / kTileSize) * stride];
+    const float value = own[first * stride];  // Read even past the count, so that the reads overlap.
+    sum += first < count ? value : 0;
   }
   return reduce_lanes<kTileSize>(sum, Add{});
 }
@@ -79,27 +81,37 @@ RUDDLE_INLINE float sum_over_groups(const float* values, int stride, int count) 
 // One tile's outputs, finished by the block's first wave.
 class TileOutputs {
  public:
-  // Reads the bias and the residual early, so that their latency hides behind the products.
-  RUDDLE_INLINE TileOutputs(const Epilogue& epilogue, const Matrix& matrix, int tile)
-      : gated_(epilogue.gated) {
-    const int per_tile = gated_ ? kGatedRows : kTileSize;
-    const int index = tile * per_tile + thread_index();
-    if (thread_index() >= per_tile || index >= matrix.outputs) return;
-    out_ = row_of(epilogue.out, block_y()) + matrix.first_output + index;
-    if (epilogue.bias != nullptr) bias_ = epilogue.bias[matrix.first_output + index];
-    if (epilogue.add_to_out) residual_ = *out_;
+  // Reads the bias or else the residual early, so that its latency hides behind the products.
+  RUDDLE_INLINE TileOutputs(const Epilogue& epilogue, const Matrix& matrix, int tile) : epilogue_(epilogue) {
+    const int per_tile = epilogue.gated ? kGatedRows : kTileSize;
+    first_ = matrix.first_output + tile * per_tile;
+    count_ = min(per_tile, matrix.outputs - tile * per_tile);
+    if (thread_index() >= count_) return;
+    if (epilogue.bias != nullptr) {
+      addend_ = own(epilogue.bias);
+    } else if (epilogue.add_to_out) {
+      addend_ = own(row_of(epilogue.out, block_y()));
+    }
   }
 
   RUDDLE_INLINE void write(float value) const {
-    if (gated_) value = silu(value) * shuffle_xor<kGatedRows>(value);
-    if (out_ != nullptr) *out_ = value + bias_ + residual_;
+    if (epilogue_.gated) value = silu(value) * shuffle_xor<kGatedRows>(value);
+    if (thread_index() >= count_) return;
+    float& out = own(row_of(epilogue_.out, block_y()));
+    if (epilogue_.bias != nullptr && epilogue_.add_to_out) value += out;
+    out = value + addend_;
   }
 
  private:
-  bool gated_;
-  float* out_ = nullptr;
-  float bias_ = 0;
-  float residual_ = 0;
+  template <class T>
+  RUDDLE_INLINE T& own(T* row) const {
+    return (row + first_)[static_cast<Word>(thread_index())];
+  }
+
+  const Epilogue& epilogue_;
+  int first_;
+  int count_;
+  float addend_ = 0;
 };
 
 template <class Block>
@@ -109,17 +121,25 @@ RUDDLE_INLINE void multiply(const MatvecArguments& args, const Matrix& matrix, i
   const int row = thread_index() % kTileSize, group = thread_index() / kTileSize;
   const int groups = block_threads() / kTileSize;
 
+  // The input is quantized while the first weights are on their way, if there are registers for both.
+  constexpr bool kOverlaps = Block::kBits < 8;
+  float squares = 0, factor = 0;
+  if constexpr (!kOverlaps) {
+    for (int round = 0; round < args.rounds; ++round) {
+      squares += quantize_input(args, round * groups + group, input[round * groups + group]);
+    }
+  }
+
   // A group that has run out of units multiplies what it last held by an input of zeros.
   RowUnit<Block> weights;
   weights.load(unit_address<Block>(matrix, first_tile, min(group, matrix.units - 1)), row);
-  float squares = 0, factor = 0;
   for (int tile = first_tile, parity = 0; tile < matrix.tiles; tile += blocks, parity ^= 1) {
     const TileOutputs outputs(args.epilogue, matrix, tile);
     float sum = 0;
     RUDDLE_ROLLED
     for (int round = 0; round < args.rounds; ++round) {
       const int unit = round * groups + group;
-      if (tile == first_tile) squares += quantize_input(args, unit, input[unit]);
+      if (kOverlaps && tile == first_tile) squares += quantize_input(args, unit, input[unit]);
       sum += weights.dot(input[unit]);
       // Storing it every round stops the compiler from putting off the products until after the next
       // loads, which would need registers for two units.
