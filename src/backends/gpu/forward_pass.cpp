@@ -99,7 +99,7 @@ void ForwardPass::launch_attention(AttentionArguments arguments, const StepShape
 
   // The keys are split until the card is full, as far as there are pages and room for the partial results.
   const int blocks = runs.count * kv_heads;
-  const int resident = gpu_.compute_units() * (decodes ? kDecodeAttentionBlocks : family.attention_blocks);
+  const int resident = gpu_.compute_units() * family.attention_blocks;
   const int pages = std::min(runs.pages, arguments.window / kPageTokens + 2);
   const auto room = static_cast<int>(kWorkspaceBytes / partial_bytes / blocks / runs.queries);
   arguments.splits = std::max(std::min({resident / blocks, pages / kLeastSplitPages, room}), 1);

@@ -257,7 +257,7 @@ attention_prefill(const AttentionArguments args) {
 }
 
 // Grid: splits, by KV heads, by runs of up to 16 queries. No page is read twice, so none is copied.
-RUDDLE_KERNEL(kDecodeAttentionWaves* kWaveSize, kDecodeAttentionBlocks)
+RUDDLE_KERNEL(kDecodeAttentionWaves* kWaveSize, kFamily.attention_blocks)
 attention_decode(const AttentionArguments args) {
   const Task task(args);
   const Task::Pages pages = task.pages();

@@ -262,9 +262,7 @@ RUDDLE_INLINE void run_if_used(const GemmArguments& args) {
 // Grid: blocks of tokens, by blocks of rows, by splits.
 #define RUDDLE_GEMM(name, operands, shape)                                     \
   RUDDLE_KERNEL(kFamily.shape.waves* kWaveSize, kFamily.shape.resident_blocks) \
-  name(const GemmArguments args) {                                             \
-    run_if_used<FormatBlock, operands, kFamily.shape>(args);                   \
-  }
+  name(const GemmArguments args) { run_if_used<FormatBlock, operands, kFamily.shape>(args); }
 
 RUDDLE_GEMM(gemm_f16_wide, Operands::kF16, wide)
 RUDDLE_GEMM(gemm_f16_narrow, Operands::kF16, narrow)

@@ -67,7 +67,6 @@ constexpr int cached_head_bytes(int head_size) { return 2 * kPageKeys * head_siz
 // page; in decode they take the same queries and different pages.
 inline constexpr int kPrefillAttentionThreads = 256;
 inline constexpr int kDecodeAttentionWaves = 4;
-inline constexpr int kDecodeAttentionBlocks = 2;  // Resident on a compute unit.
 // To join splits, teams of threads share them out, with four channels a thread.
 inline constexpr int kMergeThreads = 256;
 constexpr int merge_teams(int head_size) { return kMergeThreads / (head_size / 4); }

@@ -30,12 +30,12 @@ struct Family {
   GemmShape narrow;      // For a few.
   int matvec_tokens;     // Up to this many tokens, matrix-vector products beat the narrow shape.
   int matvec_blocks;     // Resident on a compute unit, which bounds the kernel's registers.
-  int attention_blocks;  // The same for prefill attention.
+  int attention_blocks;  // The same for attention.
 };
 
 // clang-format off
-inline constexpr Family kGcn5  {1, "GCN 5",  64, false, MatrixUnit::kPortable,  Operands::kF16,  {4, 1, 4, false, 2}, {4, 1, 1, false, 4}, 4, 2, 1};
-inline constexpr Family kVega20{2, "Vega 20", 64, true, MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 4, false, 2}, {4, 1, 1, false, 4}, 4, 2, 1};
+inline constexpr Family kGcn5  {1, "GCN 5",  64, false, MatrixUnit::kPortable,  Operands::kF16,  {4, 1, 4, false, 1}, {4, 1, 1, false, 2}, 4, 2, 1};
+inline constexpr Family kVega20{2, "Vega 20", 64, true, MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 4, false, 1}, {4, 1, 1, false, 2}, 4, 2, 1};
 inline constexpr Family kCdna  {3, "CDNA",   64, true,  MatrixUnit::kMfma,      Operands::kF16,  {4, 2, 4, true,  2}, {4, 1, 1, true,  4}, 1, 2, 1};
 inline constexpr Family kCdna3 {4, "CDNA 3", 64, true,  MatrixUnit::kMfmaCdna3, Operands::kF16,  {4, 2, 4, true,  2}, {4, 1, 1, true,  4}, 1, 4, 2};
 inline constexpr Family kRdna1 {5, "RDNA 1", 32, false, MatrixUnit::kPortable,  Operands::kF16,  {8, 1, 2, false, 2}, {4, 1, 1, false, 4}, 4, 4, 2};

@@ -40,8 +40,8 @@ struct PortableTile : TileLayout<1, 4> {
         RUDDLE_UNROLL
         for (int i = 0; i < n; ++i) visit(i, column, word, words[word / 4][word % 4]);
       }
+      if (column % 2 == 1) limit_reordering();
     }
-    limit_reordering();
   }
 };
 
