@@ -10,7 +10,7 @@ foreach(target gfx906 gfx90a gfx942 gfx1031 gfx1100 gfx1201)
 endforeach()
 
 ruddle_test(hipsim
-  SOURCES kernel_test.cpp runtime_test.cpp ${objects}
+  SOURCES hip_header_test.cpp kernel_test.cpp runtime_test.cpp ${objects}
   USES hipsim nlohmann_json::nlohmann_json)
 target_compile_definitions(test_hipsim PRIVATE
   HIPSIM_TEST_OBJECTS="${CMAKE_CURRENT_BINARY_DIR}" HIPSIM_CHECK="$<TARGET_FILE:hipsim-check>")

@@ -17,9 +17,13 @@ struct Addressing {
   bool reg_is_pair = false;
   Uniform base;
   i64 offset = 0;
+  int descriptor = -1;  // of a buffer
 
   void compute(Wave& wave, u64* addresses) const {
     if (space == Space::kScratch || space == Space::kScratchBuffer) {
+      if (descriptor >= 0 && wave.scalars[descriptor + 2] != kScratchDescriptorMark) {
+        fault(Status::kLaunchFailure, "buffer instructions are simulated only for scratch");
+      }
       // A buffer's scalar offset counts the bytes of the whole wave.
       const u32 start = base.read(wave) / (space == Space::kScratchBuffer ? wave.lanes : 1) + offset;
       for (int lane = 0; lane < wave.lanes; ++lane) {
@@ -144,9 +148,8 @@ Addressing decode_addressing(Assembly& assembly, Space space, size_t index) {
   if (space != Space::kFlat) addressing.base = Uniform(assembly.operands.back(), ValueType::kBits64);
   addressing.offset = assembly.take_number("offset").value_or(0);
   if (space == Space::kScratchBuffer) {
-    // Without buffer builtins, the compiler uses these instructions only for scratch, through s[0:3].
     assembly.take("offen");
-    if (assembly.operand(2).reg != 0) fail("buffer instructions are simulated only for scratch");
+    addressing.descriptor = assembly.operand(2).reg;
   }
   return addressing;
 }

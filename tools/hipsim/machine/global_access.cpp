@@ -52,15 +52,16 @@ void GlobalAccess::begin_block(const uint32_t (&id)[3]) {
 }
 
 inline Allocation& GlobalAccess::locate(uint64_t address, uint64_t bytes) {
-  if (recent_[0] && recent_[0]->holds(address, bytes)) return *recent_[0];
+  if (recent_[0].allocation && recent_[0].allocation->holds(address, bytes)) return *recent_[0].allocation;
   std::swap(recent_[0], recent_[1]);
-  if (recent_[0] && recent_[0]->holds(address, bytes)) return *recent_[0];
+  if (recent_[0].allocation && recent_[0].allocation->holds(address, bytes)) return *recent_[0].allocation;
   Allocation& allocation = memory_.require(address, bytes);
   if (allocation.kind() == MemoryKind::kDevice && allocation.device() != device_) {
     fault(Status::kIllegalAddress, "address {:#x} is on card {}, but the kernel runs on card {}", address,
           allocation.device(), device_);
   }
-  return *(recent_[0] = &allocation);
+  recent_[0] = {&allocation, allocation.address(), allocation.size(), allocation.lines(), allocation.bytes()};
+  return allocation;
 }
 
 inline LineUse& GlobalAccess::claim_line(Allocation& allocation, uint64_t line) {
@@ -108,15 +109,14 @@ void GlobalAccess::check_ordered(const Allocation& allocation, uint64_t line, ui
   }
 }
 
-const uint8_t* GlobalAccess::read(uint64_t address, uint64_t bytes, LoadPath path) {
+const uint8_t* GlobalAccess::read_lines(uint64_t address, uint64_t bytes, LoadPath path) {
   Allocation& allocation = locate(address, bytes);
   const uint64_t offset = address - allocation.address();
   if (allocation.kind() == MemoryKind::kArguments) return allocation.bytes() + offset;
   for_each_line(offset, bytes, [&](uint64_t line, uint64_t mask) {
     LineUse& use = claim_line(allocation, line);
     if (mask & use.earlier_writes) check_ordered(allocation, line, mask & use.earlier_writes, path, "reads");
-    distinct_bytes_read_ += std::popcount(mask & ~(use.own_reads | use.earlier_reads));
-    use.own_reads |= mask;
+    note_read(use, mask);
   });
   return allocation.bytes() + offset;
 }

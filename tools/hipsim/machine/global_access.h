@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -32,7 +33,20 @@ class GlobalAccess {
   void begin_block(const uint32_t (&id)[3]);
 
   // Each returns the host's copy of the range.
-  const uint8_t* read(uint64_t address, uint64_t bytes, LoadPath path);
+  [[gnu::always_inline]] const uint8_t* read(uint64_t address, uint64_t bytes, LoadPath path) {
+    // Scattered loads mostly stay within a line that this block has just used.
+    const uint64_t offset = address - recent_[0].address;
+    const uint64_t start = offset % LineUse::kBytes;
+    if (start + bytes <= LineUse::kBytes && offset < recent_[0].size && offset + bytes <= recent_[0].size) {
+      LineUse& use = recent_[0].lines[offset / LineUse::kBytes];
+      const uint64_t mask = ~uint64_t{0} >> (LineUse::kBytes - bytes) << start;
+      if (use.last_block == block_.block_serial && !(mask & use.earlier_writes)) {
+        note_read(use, mask);
+        return recent_[0].bytes + offset;
+      }
+    }
+    return read_lines(address, bytes, path);
+  }
   uint8_t* update_atomically(uint64_t address, uint64_t bytes, PendingStores& stores);
   void write(uint64_t address, const uint8_t* data, uint64_t bytes, PendingStores& stores);
 
@@ -50,6 +64,19 @@ class GlobalAccess {
     std::vector<uint64_t> flags;  // the addresses of the atomics that published it
   };
 
+  struct RecentAllocation {
+    Allocation* allocation;
+    uint64_t address;
+    uint64_t size;
+    LineUse* lines;
+    const uint8_t* bytes;
+  };
+
+  void note_read(LineUse& use, uint64_t mask) {
+    distinct_bytes_read_ += std::popcount(mask & ~(use.own_reads | use.earlier_reads));
+    use.own_reads |= mask;
+  }
+  const uint8_t* read_lines(uint64_t address, uint64_t bytes, LoadPath path);
   Allocation& locate(uint64_t address, uint64_t bytes);
   LineUse& claim_line(Allocation& allocation, uint64_t line);
   void check_ordered(const Allocation& allocation, uint64_t line, uint64_t mask, LoadPath path,
@@ -60,7 +87,7 @@ class GlobalAccess {
   bool uses_atomics_;
   bool split_l2_;
   bool orders_stores_in_block_;
-  Allocation* recent_[2] = {};
+  RecentAllocation recent_[2] = {};
   uint64_t first_serial_;
   Batch block_{};
   std::vector<Batch> batches_;

@@ -174,6 +174,7 @@ class Dispatch {
     for (int bit = 0; const auto& [words, value] : user_registers) {
       if (!(descriptor.properties >> bit++ & 1)) continue;
       std::memcpy(&wave.scalars[reg], &value, std::min(words, 2) * sizeof(uint32_t));
+      if (words == 4) wave.scalars[reg + 2] = kScratchDescriptorMark;
       reg += words;
     }
     std::memcpy(&wave.scalars[reg],

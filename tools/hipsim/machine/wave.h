@@ -37,6 +37,9 @@ inline constexpr int kScalarRegisters = 132;
 inline constexpr uint32_t kSharedAperture = 0x10000;
 inline constexpr uint32_t kPrivateAperture = 0x20000;
 
+// Stands in the third word of the buffer descriptor that a wave is given for its scratch.
+inline constexpr uint32_t kScratchDescriptorMark = 0x5c4a7c40;
+
 // Totals over a kernel's launches. The arrays are indexed by the bytes that one lane moves.
 struct Traffic {
   uint64_t loaded[17];
