@@ -8,7 +8,7 @@ RUN_FLAGS ?= $(if $(filter $(SMALL_MODEL),$(MODEL)),--temp 0.2 -n 512)
 # $(call configure,GPU targets unless RUDDLE_GPU names them,whether to build tests)
 configure = cmake --preset release --log-level=NOTICE "-DRUDDLE_GPU=$(or $(RUDDLE_GPU),$(1))" -DRUDDLE_TESTS=$(2)
 
-.PHONY: all run test lint install clean
+.PHONY: all run test test-slow lint install clean
 .NOTPARALLEL:
 
 all:
@@ -24,6 +24,10 @@ run:
 	cmake --build --preset release --target ruddle
 	@echo "> What is the capital of France?"
 	@if [ -t 0 ]; then chat=--interactive; fi; \
+	home="$${XDG_CACHE_HOME:-$$HOME/.cache}/ruddle"; \
+	if [ -z "$$RUDDLE_HOME" ] && ! { mkdir -p "$$home" 2>/dev/null && [ -w "$$home" ]; }; then \
+	  echo "$$home can't be written, so models are kept in build/home" >&2; export RUDDLE_HOME="$$PWD/build/home"; \
+	fi; \
 	exec build/ruddle run -m "$$MODEL" -p "What is the capital of France?" $$chat $(RUN_FLAGS)
 
 test: all
@@ -31,6 +35,11 @@ test: all
 	@tools/setup-python.sh test
 	ctest --preset release --parallel "$$(nproc)"
 	.venv/bin/python -m pytest
+
+test-slow: all
+	@tools/setup.sh python
+	@tools/setup-python.sh test
+	.venv/bin/python -m pytest -m slow
 
 lint: all
 	@tools/setup.sh python lint

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from gpu_targets import OBJECT_OF, dump_kernels
 from random_llama import write_random_llama
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -82,6 +83,20 @@ def ruddle(ruddle_binary, tmp_path_factory):
 def session_ruddle(ruddle_binary, tmp_path_factory):
     """For fixtures that outlive one test."""
     return Ruddle(ruddle_binary, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def shipped(session_ruddle, tmp_path_factory):
+    """Gives the files of an AMD target's built-in code objects, or skips if the build left it out."""
+    built = dump_kernels(session_ruddle, tmp_path_factory.mktemp("kernels"))
+
+    def modules(target, or_one_that_shares_it=False):
+        for name, files in built.items():
+            if name == target or (or_one_that_shares_it and OBJECT_OF.get(name) == target):
+                return files
+        pytest.skip(f"RUDDLE_GPU left out {target}")
+
+    return modules
 
 
 @pytest.fixture(scope="session")

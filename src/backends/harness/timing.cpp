@@ -46,6 +46,8 @@ double seconds_per_step(Backend& backend, const Step& step, std::span<const floa
   return best;
 }
 
+enum class Runs { kMany, kOne };
+
 struct Projection {
   enum class Kind { kNormed, kResidual, kGated };
   const char* name;
@@ -54,7 +56,7 @@ struct Projection {
   std::vector<std::pair<WeightType, int>> parts;  // Each one's format and channels.
 };
 
-Measurement time_projection(const Projection& shape, int rows, Device& device) {
+Measurement time_projection(const Projection& shape, int rows, Runs runs, Device& device) {
   RandomData random(1);
   Measurement result;
   std::vector<Project::Segment> segments;
@@ -72,7 +74,7 @@ Measurement time_projection(const Projection& shape, int rows, Device& device) {
   const BufferId in = program.add_buffer("in", shape.columns);
   const BufferId out = program.add_buffer("out", gated ? channels / 2 : channels);
   const auto norm = residual ? std::nullopt : std::optional(random.norm(shape.columns));
-  const int copies = copies_for(static_cast<uint64_t>(result.bytes));
+  const int copies = runs == Runs::kOne ? 1 : copies_for(static_cast<uint64_t>(result.bytes));
   for (int copy = 0; copy < copies; ++copy) {
     if (copy > 0) {
       for (Project::Segment& segment : segments) segment.weight = random.copy_of(segment.weight);
@@ -82,7 +84,12 @@ Measurement time_projection(const Projection& shape, int rows, Device& device) {
   }
   const auto backend = device.load(program, plain_limits(rows));
   const std::vector<float> input = random.normals(static_cast<size_t>(rows) * shape.columns);
-  result.seconds = seconds_per_step(*backend, plain_step(rows), input) / copies;
+  if (runs == Runs::kOne) {
+    backend->write_buffer(in, input);
+    backend->run(plain_step(rows));
+  } else {
+    result.seconds = seconds_per_step(*backend, plain_step(rows), input) / copies;
+  }
   return result;
 }
 
@@ -159,13 +166,13 @@ Measurement time_sample(const SamplingSettings& settings, int rows, Device& devi
   return {seconds_per_step(*device.load(program, limits), step, logits), 1.0 * sizeof(float) * logits.size()};
 }
 
-void add_projection_timings(std::vector<Timing>& timings) {
+void add_projection_timings(std::vector<Timing>& timings, Runs runs) {
   using enum Projection::Kind;
   const auto add = [&](const Projection& shape, std::initializer_list<int> row_counts) {
     for (const int rows : row_counts) {
       timings.push_back(
           {fmt::format("{} {} rows={}", shape.name, weight_format(shape.parts[0].first).name, rows),
-           [=](Device& device) { return time_projection(shape, rows, device); }});
+           [=](Device& device) { return time_projection(shape, rows, runs, device); }});
     }
   };
   const std::initializer_list<int> all_rows = {1, 8, 32, kPrefillRows};
@@ -191,9 +198,16 @@ void add_attention_timings(std::vector<Timing>& timings) {
 
 }  // namespace
 
+std::vector<Timing> list_single_projections(std::string_view filter) {
+  std::vector<Timing> projections;
+  add_projection_timings(projections, Runs::kOne);
+  std::erase_if(projections, [&](const Timing& entry) { return !matches(entry.name, filter); });
+  return projections;
+}
+
 std::vector<Timing> list_timings(std::string_view filter) {
   std::vector<Timing> timings;
-  add_projection_timings(timings);
+  add_projection_timings(timings, Runs::kMany);
   add_attention_timings(timings);
   for (const int rows : {1, kPrefillRows}) {
     timings.push_back(

@@ -12,6 +12,15 @@
 
 #define RUDDLE_INDEXED
 
+// Vendors' compilers, which `ruddle build-kernels` uses, may be as old as clang 15. Each test of the compiler
+// in this file gives those an equivalent.
+#if __clang_major__ >= 20
+// Fencing only shared memory lets loads from global memory stay in flight across a barrier.
+#define RUDDLE_FENCE_SHARED(order) __builtin_amdgcn_fence(order, "workgroup", "local")
+#else
+#define RUDDLE_FENCE_SHARED(order) __builtin_amdgcn_fence(order, "workgroup")
+#endif
+
 namespace ruddle::gpu {
 
 RUDDLE_INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
@@ -22,10 +31,9 @@ RUDDLE_INLINE int block_z() { return __builtin_amdgcn_workgroup_id_z(); }
 RUDDLE_INLINE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / kWaveSize); }
 
 RUDDLE_INLINE void sync_block() {
-  // Fencing only shared memory lets loads from global memory stay in flight across the barrier.
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  RUDDLE_FENCE_SHARED(__ATOMIC_RELEASE);
   __builtin_amdgcn_s_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+  RUDDLE_FENCE_SHARED(__ATOMIC_ACQUIRE);
 }
 
 RUDDLE_INLINE void sync_wave() {
@@ -54,11 +62,16 @@ RUDDLE_INLINE Word shuffle_xor(Word value) {
 
 template <int wave_size = kWaveSize>
 RUDDLE_INLINE uint64_t ballot(bool vote) {
+#if __clang_major__ >= 16
   if constexpr (wave_size == 64) {
     return __builtin_amdgcn_ballot_w64(vote);
   } else {
     return __builtin_amdgcn_ballot_w32(vote);
   }
+#else
+  constexpr int kNotEqual = 33;
+  return __builtin_amdgcn_uicmp(vote, 0, kNotEqual);
+#endif
 }
 
 RUDDLE_INLINE int dot4(Word a, Word b, int sum) {
@@ -89,8 +102,13 @@ RUDDLE_INLINE Word pick_bytes(Word low, Word high) {
   return __builtin_amdgcn_perm(high, low, b0 | b1 << 8 | b2 << 16 | b3 << 24);
 }
 
+#if __has_builtin(__builtin_amdgcn_exp2f)
 RUDDLE_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 RUDDLE_INLINE float log2(float x) { return __builtin_amdgcn_logf(x); }
+#else
+RUDDLE_INLINE float exp2(float x) { return __builtin_exp2f(x); }
+RUDDLE_INLINE float log2(float x) { return __builtin_log2f(x); }
+#endif
 RUDDLE_INLINE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 RUDDLE_INLINE float reciprocal_sqrt(float x) { return __builtin_amdgcn_rsqf(x); }
 

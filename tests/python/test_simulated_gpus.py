@@ -1,0 +1,82 @@
+"""Runs the shipped AMD machine code under hipsim, against the reference backend."""
+
+import json
+
+import decode_counts
+import gguf
+import numpy as np
+import pytest
+from gguf_files import read_tensors, rewrite
+from gpu_targets import OBJECT_OF, OBJECTS, assert_harness_passes, simulating
+from random_llama import VOCABULARY_SIZE
+
+# One for each way of multiplying tiles, at both wave sizes.
+MAIN_TARGETS = ["gfx1031", "gfx1100", "gfx1201", "gfx906", "gfx942"]
+OTHER_OBJECTS = [target for target in OBJECTS if target not in map(OBJECT_OF.get, MAIN_TARGETS)]
+
+
+@pytest.fixture(scope="module")
+def quantized_model(random_model, tmp_path_factory):
+    tensors = read_tensors(random_model)
+    for name, (values, _) in tensors.items():
+        if values.ndim == 2:
+            kind = gguf.GGMLQuantizationType.Q4_0 if "ffn" in name else gguf.GGMLQuantizationType.Q8_0
+            tensors[name] = (gguf.quantize(values, kind), kind)
+    return rewrite(random_model, tmp_path_factory.mktemp("quantized") / "model.gguf", tensors)
+
+
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+def test_every_op_matches_the_reference(ruddle, shipped, target):
+    shipped(target)
+    assert_harness_passes(ruddle, "--level", "standard", env=simulating(ruddle, target))
+
+
+@pytest.mark.parametrize("target", OTHER_OBJECTS)
+def test_every_other_object_passes_the_quick_checks(ruddle, shipped, target):
+    shipped(target)
+    assert_harness_passes(ruddle, "--level", "quick", env=simulating(ruddle, target))
+
+
+@pytest.mark.parametrize("target", [*MAIN_TARGETS, *OTHER_OBJECTS])
+def test_a_models_prefill_and_decode_match_the_reference(ruddle, shipped, quantized_model, tmp_path, target):
+    shipped(target)
+    ids, saved = tmp_path / "ids.txt", tmp_path / "logits.npy"
+    ids.write_text(json.dumps(np.random.default_rng(0).integers(0, VOCABULARY_SIZE, 80).tolist()))
+
+    def logits(device):
+        # A step for the wide kernels, one for the narrow kernels, and six of decode.
+        flags = ["--ids", ids, "--save-logits", saved, "-ub", 64, "--prefill", 74, "--device", device]
+        ruddle("perplexity", quantized_model, *flags, env=simulating(ruddle, target))
+        return np.load(saved)
+
+    expected, actual = logits("reference"), logits("hip:0")
+    errors = np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    print(f"worst relative error: {errors.max():.4f}")
+    # Activations are rounded to 8 bits, about 0.6%, ahead of each of nine projections in a row.
+    assert errors.shape == (80,) and errors.max() < 0.05
+
+
+@pytest.mark.parametrize("projection", decode_counts.PROJECTIONS)
+@pytest.mark.parametrize("target", decode_counts.REGISTER_FILES)
+def test_decode_stays_within_its_instruction_budget(ruddle_binary, shipped, target, projection):
+    shipped(target)
+    counts = decode_counts.count(ruddle_binary.parent, target, projection)
+    assert counts.vector_instructions <= 0.10 * counts.weight_bytes
+    assert counts.weight_bytes <= counts.distinct_bytes <= 1.01 * counts.weight_bytes
+    assert counts.loads_in_flight >= 4
+    assert counts.waves_per_simd >= 8
+
+
+@pytest.mark.slow
+def test_trained_weights_give_the_cpus_first_tokens(ruddle, shipped, smollm_folder, tmp_path):
+    shipped("gfx1201")
+    model = tmp_path / "q8_0.gguf"
+    ruddle("convert", smollm_folder, "-o", model, "--type", "q8_0")
+
+    def answer(device):
+        flags = ["-p", "What is the capital of France?", "-n", 8, "--temp", 0, "-c", 256, "--device", device]
+        return ruddle("run", model, *flags, env=simulating(ruddle, "gfx1201"), timeout=3600).stdout
+
+    on_cpu = answer("cpu")
+    assert "Paris" in on_cpu
+    assert answer("hip:0") == on_cpu
