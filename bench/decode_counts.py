@@ -38,20 +38,21 @@ class Counts:
     weight_bytes: int
     vector_instructions: int  # Arithmetic, global memory and LDS. A dual-issue pair counts once.
     distinct_bytes: int  # Each byte that the launch read, counted once.
-    loaded_bytes: int  # Each time that it was read.
+    loaded_bytes: int  # Each time that it was read. Every block reads the whole input vector.
     bytes_by_16: int  # Of those, by loads of 16 bytes a lane.
     loads_in_flight: int
     registers: int
     waves_per_simd: int
 
 
-def count(build: Path, target: str, projection: str) -> Counts:
+def count(build: Path, card: str, projection: str) -> Counts:
+    """`card` is a target, and any of hipsim's settings for it."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
         variables = {
             "RUDDLE_HOME": folder,
             "RUDDLE_HIP_LIBRARY": str(build / "libhipsim.so"),
-            "HIPSIM_DEVICES": target,
+            "HIPSIM_DEVICES": card,
             "HIPSIM_REPORT": str(report),
         }
         command = [
@@ -68,7 +69,7 @@ def count(build: Path, target: str, projection: str) -> Counts:
         )
     if kernel["launches"] != 1:
         raise RuntimeError(f"{projection} took {kernel['launches']} launches, so its counts are mixed")
-    file = REGISTER_FILES[target]
+    file = REGISTER_FILES[kernel["target"]]
     granted = -(-kernel["vgprs"] // file.granule) * file.granule
     return Counts(
         weight_bytes=int(output.split()[-1]),

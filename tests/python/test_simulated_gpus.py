@@ -67,6 +67,16 @@ def test_decode_stays_within_its_instruction_budget(ruddle_binary, shipped, targ
     assert counts.waves_per_simd >= 8
 
 
+@pytest.mark.parametrize("projection", ["attn_out Q4_K", "format Q6_K"])
+@pytest.mark.parametrize("target", decode_counts.REGISTER_FILES)
+def test_decode_loads_each_weight_byte_once_and_16_at_a_time(ruddle_binary, shipped, target, projection):
+    shipped(target)
+    # So small a card runs so few blocks that their copies of the input hardly count.
+    counts = decode_counts.count(ruddle_binary.parent, f"{target}:cus=2", projection)
+    assert counts.weight_bytes <= counts.loaded_bytes <= 1.02 * counts.weight_bytes
+    assert counts.bytes_by_16 >= 0.99 * counts.weight_bytes
+
+
 @pytest.mark.slow
 def test_trained_weights_give_the_cpus_first_tokens(ruddle, shipped, smollm_folder, tmp_path):
     shipped("gfx1201")
