@@ -18,8 +18,8 @@ check clang-format xargs -0 clang-format-22 --dry-run --Werror < <(sources -name
 check "ruff format" .venv/bin/ruff format --check
 check "ruff check" .venv/bin/ruff check
 check mypy xargs -0 --no-run-if-empty .venv/bin/mypy < <(sources -name '*.py' -not -path './tests/*')
-# Kernels are compiled for GPUs, with flags that compile_commands.json doesn't hold.
+# GPU code is compiled with flags that compile_commands.json doesn't hold.
 check clang-tidy xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet \
-  < <(sources -name '*.cpp' -not -path '*/kernels/*')
-check "clang-tidy on kernels" cmake --build --preset release --target tidy-kernels
+  < <(sources -name '*.cpp' -not -path './src/backends/gpu/kernels/*' -not -path './tests/unit/hipsim/kernels/*')
+check "clang-tidy on kernels" cmake --build --preset release --target tidy-kernels tidy-hipsim-kernels
 exit $status

@@ -177,12 +177,6 @@ std::vector<TokenId> read_end_tokens(const Metadata& metadata, const Vocabulary&
 
 }  // namespace
 
-int Vocabulary::sampled_size() const {
-  int count = size();
-  while (count > 1 && kinds[count - 1] == TokenKind::kUnused && !contains(end_tokens, count - 1)) --count;
-  return count;
-}
-
 Vocabulary read_vocabulary(const Metadata& metadata) {
   const std::string model = metadata.string("tokenizer.ggml.model").value_or("none");
   if (model == "none" || model == "no_vocab")

@@ -57,8 +57,6 @@ struct Vocabulary {
   std::vector<TokenId> end_tokens;
 
   int size() const { return static_cast<int>(tokens.size()); }
-  // Ids from here on are padding, and must never be sampled.
-  int sampled_size() const;
 };
 
 Vocabulary read_vocabulary(const Metadata& metadata);

@@ -11,8 +11,4 @@ ruddle_library(harness
   USES ruddle_reference)
 
 add_executable(ruddle-ops ops_main.cpp)
-target_link_libraries(ruddle-ops PRIVATE ruddle_cpu ruddle_harness)
-if(TARGET ruddle_gpu)
-  target_link_libraries(ruddle-ops PRIVATE ruddle_gpu)
-  target_compile_definitions(ruddle-ops PRIVATE RUDDLE_OPS_HAS_GPU)
-endif()
+target_link_libraries(ruddle-ops PRIVATE ruddle_cpu ruddle_gpu ruddle_harness)

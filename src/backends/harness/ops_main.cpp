@@ -53,11 +53,7 @@ void declare_flags(CLI::App& app, Options& options) {
 std::unique_ptr<Device> open_device(const Options& options) {
   if (options.device == "reference") return open_reference_device();
   if (options.device == "cpu") return open_cpu_device(options.cpu);
-#ifdef RUDDLE_OPS_HAS_GPU
   return gpu::open_gpu(options.device, options.gpu);
-#else
-  fail("this build has no device '{}'; use cpu or reference", options.device);
-#endif
 }
 
 // Flushed, so that a crash in a kernel shows where it happened.

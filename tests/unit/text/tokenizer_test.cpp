@@ -155,14 +155,6 @@ TEST(Vocabulary, GathersEveryEndToken) {
   EXPECT_THAT(read_vocabulary(metadata).end_tokens, ElementsAre(1, 106, kEos, 258, 259));
 }
 
-TEST(Vocabulary, LeavesTrailingPaddingOutOfSampling) {
-  const AddedToken padding{"[PAD]", TokenKind::kUnused};
-  EXPECT_EQ(
-      read_vocabulary(byte_pair_metadata("gpt-2", {{"<s>"}, {"</s>"}, padding, {"<x>"}, padding, padding}))
-          .sampled_size(),
-      260);
-}
-
 TEST(Detokenizer, HoldsBackACharacterThatBeginsInsideALongerToken) {
   // The spelling of the bytes 20 F0 9F.
   const Tokenizer tokenizer(read_vocabulary(
