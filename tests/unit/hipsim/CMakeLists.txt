@@ -4,7 +4,7 @@ set(flags --target=amdgcn-amd-amdhsa -mcode-object-version=5 -nogpulib -ffreesta
     -ffp-contract=off -fvisibility=hidden -std=c++20 -O3)
 add_custom_target(tidy-hipsim-kernels COMMAND clang-tidy-22 --quiet ${source} -- ${flags} -mcpu=gfx1201)
 set(objects)
-foreach(target gfx906 gfx90a gfx942 gfx1031 gfx1100 gfx1201)
+foreach(target gfx906 gfx90a gfx942 gfx950 gfx1031 gfx1100 gfx1151 gfx1201)
   add_custom_command(OUTPUT ${target}.co
     COMMAND ${CMAKE_CXX_COMPILER} ${flags} -mcpu=${target} -nostdlib ${source} -o ${target}.co
     DEPENDS kernels/kernels.cpp kernels/arguments.h kernels/expressions.h)

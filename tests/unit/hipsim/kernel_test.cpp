@@ -26,7 +26,8 @@ class WithMatrixUnit : public OnTarget {};
 std::string target_name(const testing::TestParamInfo<std::string>& info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(Hipsim, OnTarget,
-                         testing::Values("gfx906", "gfx90a", "gfx942", "gfx1031", "gfx1100", "gfx1201"),
+                         testing::Values("gfx906", "gfx90a", "gfx942", "gfx950", "gfx1031", "gfx1100",
+                                         "gfx1151", "gfx1201"),
                          target_name);
 INSTANTIATE_TEST_SUITE_P(Hipsim, WithMatrixUnit, testing::Values("gfx90a", "gfx942", "gfx1100", "gfx1201"),
                          target_name);

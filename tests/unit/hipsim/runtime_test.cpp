@@ -248,6 +248,12 @@ TEST_F(Runtime, PlaysACardThatComputesWrongly) {
   EXPECT_NE(run("copy", blocks_of(1, 1), {1, 2, 3, 4}, 4), Words({1, 2, 3, 4}));
 }
 
+TEST_F(Runtime, SkipsOnlyTheChosenKernel) {
+  start("gfx1100", ":skip=copy");
+  EXPECT_EQ(run("copy", blocks_of(1, 1), {1, 2, 3, 4}, 4), Words(4));
+  EXPECT_EQ(run("write_byte", blocks_of(2, 1), {0}, 1, 1)[0], 0x100);
+}
+
 TEST_F(Runtime, ReportsInstructionsBytesAndCalls) {
   const std::string path = testing::TempDir() + "hipsim-report-" + std::to_string(getpid()) + ".json";
   set("HIPSIM_REPORT", path);

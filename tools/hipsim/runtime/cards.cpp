@@ -40,6 +40,8 @@ void apply_setting(Card& card, std::string_view field) {
     card.computes_wrongly = true;
   } else if (strip_prefix(value, "name=")) {
     card.name = value;
+  } else if (strip_prefix(value, "skip=")) {
+    card.skipped_kernels.emplace(value);
   } else if (strip_prefix(value, "free=")) {
     card.reported_free_bytes = parse_size(value);
   } else if (strip_prefix(value, "cus=")) {

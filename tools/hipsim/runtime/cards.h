@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct Card {
   bool integrated;
   bool overcommits = false;  // allocations never fail, as on Windows
   bool computes_wrongly = false;
+  std::set<std::string> skipped_kernels;
 
   int wave_size() const;
   // HIP counts an RDNA card's work-group processors, each of two compute units.

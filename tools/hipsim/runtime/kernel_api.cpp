@@ -72,6 +72,7 @@ void run(Runtime& runtime, const Function& function, const Launch& launch) {
   if (!card.silicon || card.silicon->generation != launch.kernel->target().generation) {
     fault(Status::kLaunchFailure, "kernel {} is for {}, which the card only poses as", name, card.target);
   }
+  if (card.skipped_kernels.contains(name)) return;
   if (launch.kernel->launches == 0) runtime.used_kernels.push_back(function.kernel);
   run_launch(launch, runtime.memory,
              {.device = module->device,

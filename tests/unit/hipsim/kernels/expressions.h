@@ -128,8 +128,8 @@ EXPRESSIONS(floats) {
   out.put(__builtin_fminf(x, y), __builtin_fmaxf(__builtin_fmaxf(x, y), z), MATH(maximum)(x, z));
   out.put(__builtin_fminf(__builtin_fmaxf(x * y, 0), 1), __builtin_fminf(__builtin_fmaxf(x + z, -2), 4));
   out.put(MATH(floor)(x), MATH(ceil)(x), MATH(trunc)(x), MATH(rint)(x), __builtin_ldexpf(x, b % 8));
-  out.put(static_cast<int32_t>(x * y), static_cast<uint32_t>(x * x), static_cast<float>(a),
-          static_cast<float>(b >> 8 & 0xff));
+  out.put(static_cast<int32_t>(x * y), static_cast<uint32_t>(x * x));
+  out.put(static_cast<float>(a), static_cast<float>(b >> 8 & 0xff));
   out.put(static_cast<float>(static_cast<int32_t>(a)), static_cast<float>(static_cast<int8_t>(c >> 16)));
   const auto any = __builtin_bit_cast(float, a);  // NaNs and infinities too
   out.put(x < y ? z : -x, !(any >= y), any == x, any != x, any <= z, __builtin_isnan(any),
@@ -155,8 +155,8 @@ EXPRESSIONS(halves) {
   out.put(static_cast<float>(p.x), -static_cast<float>(q.y), static_cast<f16>(x), static_cast<f16>(-x));
   out.put(__builtin_fmaf(p.x, q.y, x), __builtin_fmaf(p.y, x, 1), __builtin_fmaf(-r.y, x, q.x));
   out.put(__builtin_convertvector(Vector<float, 2>{x, as_float(a)}, Vector<f16, 2>));
-  out.put(static_cast<f16>(static_cast<int8_t>(a >> 8)), static_cast<f16>(b >> 24),
-          static_cast<int16_t>(p.y));
+  out.put(static_cast<f16>(static_cast<int8_t>(a >> 8)), static_cast<f16>(b >> 24));
+  out.put(static_cast<int16_t>(p.y));
 }
 
 EXPRESSIONS(control_flow) {
