@@ -5,6 +5,7 @@ ruddle_library(base
     environment.cpp
     error.cpp
     file.cpp
+    isolated_call.cpp
     log.cpp
     shared_library.cpp
     mapped_file.cpp

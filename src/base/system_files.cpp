@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
+
+#include "base/descriptor.h"
 
 namespace ruddle {
 
@@ -13,6 +16,32 @@ std::string read_system_file(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
   return text.str();
+}
+
+std::string read_system_line(const std::string& path) {
+  const std::string text = read_system_file(path);
+  return text.substr(0, text.find('\n'));
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; entry != end; entry.increment(error))
+    names.push_back(entry->path().filename().string());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string real_path(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::canonical(path, error).string();
+}
+
+DeviceAccess try_device_file(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (file.number >= 0) return DeviceAccess::kGranted;
+  if (errno == ENOENT) return DeviceAccess::kAbsent;
+  return errno == EACCES || errno == EPERM ? DeviceAccess::kDenied : DeviceAccess::kBroken;
 }
 
 std::optional<uint64_t> leading_number(std::string_view text) {

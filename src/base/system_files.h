@@ -12,6 +12,20 @@ namespace ruddle {
 // Empty if the file can't be read.
 std::string read_system_file(const std::string& path);
 
+// The file's first line, without its line break.
+std::string read_system_line(const std::string& path);
+
+// The names in a folder, sorted. Empty if it can't be read.
+std::vector<std::string> list_folder(const std::string& path);
+
+// The path with every link followed. Empty if it leads nowhere.
+std::string real_path(const std::string& path);
+
+enum class DeviceAccess { kGranted, kAbsent, kDenied, kBroken };
+
+// What comes of opening a device file to read and write.
+DeviceAccess try_device_file(const std::string& path);
+
 // The number that `text` starts with, after any blanks. Empty for words such as "max", and for "-1".
 std::optional<uint64_t> leading_number(std::string_view text);
 

@@ -6,6 +6,8 @@ add_executable(ruddle
   command_line.cpp
   conversation.cpp
   convert_command.cpp
+  doctor_command.cpp
+  doctor_report.cpp
   inspect_command.cpp
   main.cpp
   model_flags.cpp
@@ -24,7 +26,8 @@ target_link_libraries(ruddle PRIVATE
   ruddle_models
   ruddle_store
 )
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(doctor_report.cpp main.cpp PROPERTIES
+  COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")
 # Parsing runs once; optimizing CLI11 would only slow the build.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

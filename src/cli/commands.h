@@ -11,6 +11,7 @@ void bench_command(CommandLine& line);
 void perplexity_command(CommandLine& line);
 void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);
+void doctor_command(CommandLine& line);
 void convert_command(CommandLine& line);
 void inspect_command(CommandLine& line);
 void build_kernels_command(CommandLine& line);

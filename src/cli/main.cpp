@@ -25,6 +25,7 @@ const std::vector<Command> kCommands = {
     {"perplexity", perplexity_command, "Measure how well a model predicts a text"},
     {"tokenize", tokenize_command, "Show the tokens of a text"},
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
+    {"doctor", doctor_command, "Show the GPUs, which one is used and how to fix the others; or test one"},
     {"convert", convert_command, "Turn a Hugging Face model into a GGUF file"},
     {"inspect", inspect_command, "Show what a model file holds"},
     {"build-kernels", build_kernels_command, "Compile the kernels for an AMD GPU that isn't built in"},

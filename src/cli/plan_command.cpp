@@ -61,6 +61,7 @@ void plan_command(CommandLine& line) {
   }
 
   flags.file.mapping = {};  // Reading or locking the weights would be for nothing.
+  flags.device.self_test = false;
   const Model model = flags.open_model();
   if (device) {
     check_gpu_layers(flags.device.gpu_layers, model.info().layers);

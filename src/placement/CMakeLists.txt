@@ -2,4 +2,5 @@ ruddle_library(placement
   SOURCES
     device_choice.cpp
     plan.cpp
-  USES ruddle_cpu ruddle_gpu ruddle_reference)
+    self_test.cpp
+  USES ruddle_cpu ruddle_gpu ruddle_harness ruddle_reference)

@@ -9,38 +9,62 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "placement/self_test.h"
 
 namespace ruddle {
 namespace {
-
-bool is_gpu_id(std::string_view id) { return id.find(':') != std::string_view::npos; }
 
 bool is_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-std::string best_device_id(const gpu::GpuSurvey& survey, bool gpu_was_asked_for) {
-  const auto best = std::ranges::find(survey.candidates, true, &gpu::GpuCandidate::usable);
+void log_unused(const gpu::GpuSurvey& survey, const gpu::GpuCandidate* best) {
+  const bool has_discrete_card = best != nullptr && !best->integrated;
   for (const std::string& problem : survey.problems) log_warning("{}", problem);
+  for (const std::string& problem : survey.minor_problems)
+    log_line(has_discrete_card ? LogLevel::kDebug : LogLevel::kWarning, problem);
   for (const gpu::GpuCandidate& candidate : survey.candidates) {
     if (!candidate.usable) {
       log_warning("not using {}: {}", describe(candidate.info), candidate.reason);
-    } else if (&candidate != &*best) {
-      log_info("not using {}: {} ranks higher; --device {} picks it", describe(candidate.info), best->info.id,
-               candidate.info.id);
+    } else if (&candidate != best) {
+      log_info("not using {}: {}", describe(candidate.info), why_passed_over(candidate, *best));
     }
   }
-  if (best != survey.candidates.end()) return best->info.id;
+}
 
-  if (!survey.problems.empty() || !survey.candidates.empty()) {
+std::string best_device_id(const gpu::GpuSurvey& survey, std::optional<int> gpu_layers) {
+  const gpu::GpuCandidate* best = best_gpu(survey);
+  log_unused(survey, best);
+  if (best != nullptr) return best->info.id;
+
+  if (shows_a_gpu(survey)) {
+    if (gpu_layers) fail("-ngl asks for a GPU, but none is usable; follow the remedy above, or drop -ngl");
     log_warning("no GPU is usable, so the model runs on the CPU");
-  } else if (gpu_was_asked_for) {
+  } else if (gpu_layers) {
     log_warning("-ngl asks for a GPU but none was found, so the model runs on the CPU");
   }
   return "cpu";
 }
 
 }  // namespace
+
+const gpu::GpuCandidate* best_gpu(const gpu::GpuSurvey& survey) {
+  const auto best = std::ranges::find(survey.candidates, true, &gpu::GpuCandidate::usable);
+  return best == survey.candidates.end() ? nullptr : &*best;
+}
+
+bool shows_a_gpu(const gpu::GpuSurvey& survey) {
+  return !survey.candidates.empty() || !survey.problems.empty() || !survey.minor_problems.empty();
+}
+
+std::string why_passed_over(const gpu::GpuCandidate& candidate, const gpu::GpuCandidate& best) {
+  const char* advantage = "is as large and comes first";
+  if (best.info.memory_bytes > candidate.info.memory_bytes) advantage = "has more memory";
+  if (candidate.integrated && !best.integrated) advantage = "is a discrete card, and this one is integrated";
+  return fmt::format("{} {}; --device {} picks it", best.info.id, advantage, candidate.info.id);
+}
+
+bool is_gpu_id(std::string_view id) { return id.find(':') != std::string_view::npos; }
 
 std::string parse_device_id(std::string_view text) {
   std::string id;
@@ -77,13 +101,16 @@ std::string choose_device_id(const DeviceOptions& options, int model_layers,
     return id == "auto" ? "cpu" : id;
   }
   check_gpu_layers(options.gpu_layers, model_layers);
-  return id == "auto" ? best_device_id(survey(), options.gpu_layers.has_value()) : id;
+  return id == "auto" ? best_device_id(survey(), options.gpu_layers) : id;
 }
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options, int model_layers) {
   const std::string id = choose_device_id(options, model_layers, gpu::survey_gpus);
-  if (is_gpu_id(id)) return gpu::open_gpu(id, options.gpu);
-  return id == "reference" ? open_reference_device() : open_cpu_device({.threads = options.threads});
+  if (id == "reference") return open_reference_device();
+  if (id == "cpu") return open_cpu_device({.threads = options.threads});
+  std::unique_ptr<Device> device = gpu::open_gpu(id, options.gpu);
+  if (options.self_test) self_test_at_first_use(*device, gpu::survey_gpus().usable_card(id));
+  return device;
 }
 
 std::unique_ptr<Device> assume_device(std::string_view card) {

@@ -17,7 +17,19 @@ struct DeviceOptions {
   std::optional<int> gpu_layers;  // 0 asks for the CPU; the model's number of layers or more, for a GPU.
   int threads = 0;                // For the CPU. 0 takes what the system allows.
   gpu::GpuOptions gpu;
+  bool self_test = true;  // False where nothing will be computed.
 };
+
+// The card that "auto" takes, or null.
+const gpu::GpuCandidate* best_gpu(const gpu::GpuSurvey& survey);
+
+// Whether the machine has a GPU, usable or not.
+bool shows_a_gpu(const gpu::GpuSurvey& survey);
+
+// Why "auto" prefers `best` to another usable card.
+std::string why_passed_over(const gpu::GpuCandidate& candidate, const gpu::GpuCandidate& best);
+
+bool is_gpu_id(std::string_view id);
 
 // Checks a --device value and returns it as DeviceInfo::id spells it. Takes llama.cpp's CUDA0, ROCm0 and
 // none.

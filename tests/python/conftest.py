@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from gpu_targets import OBJECT_OF, dump_kernels
+from radeon_machine import Machine
 from random_llama import write_random_llama
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -77,6 +78,12 @@ def ruddle_binary():
 @pytest.fixture
 def ruddle(ruddle_binary, tmp_path_factory):
     return Ruddle(ruddle_binary, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture
+def machine(ruddle, tmp_path):
+    """A made-up machine to put AMD cards in; see radeon_machine.py."""
+    return Machine(ruddle, tmp_path / "machine")
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,12 @@ ruddle_library(gpu
     ${embedded_images}
     device_program.cpp
     drivers/cuda_cards.cpp
+    drivers/hip_api.cpp
     drivers/hip_cards.cpp
+    drivers/hip_search.cpp
+    drivers/hip_variables.cpp
+    drivers/radeon_diagnosis.cpp
+    drivers/radeon_system.cpp
     drivers/runtime_driver.cpp
     forward_pass.cpp
     gpu.cpp

@@ -43,9 +43,8 @@ void Gpu::check_identity() {
   std::memcpy(&identity, on_host.get(), sizeof identity);
   if (identity.family_id != family_.id || identity.wave_size != family_.wave_size) {
     fail(
-        "the GPU kernels report family {} with waves of {}, but this card is {} (family {}) with waves of "
-        "{}; "
-        "use --device cpu and report this",
+        "the GPU computes wrongly: its kernels report family {} with waves of {}, but it is {} (family {}) "
+        "with waves of {}; use --device cpu, and `ruddle doctor --test` to write a bug report",
         identity.family_id, identity.wave_size, family_.name, family_.id, family_.wave_size);
   }
 }

@@ -55,27 +55,46 @@ class OpenGpu final : public AssumedGpu {
   bool record_steps_;
 };
 
-// Usable cards first, then discrete ones, then the largest.
+GpuCandidate judge(const Card& card) {
+  GpuCandidate candidate = {.info = card.info,
+                            .integrated = card.integrated,
+                            .shares_host_memory = card.shares_host_memory,
+                            .pci_address = card.pci_address,
+                            .driver = card.driver};
+  const std::string& own_target = card.info.target;
+  if (!card.obstacle.empty()) {
+    candidate.reason = card.obstacle;
+  } else if (const auto target = kernel_target_for(own_target)) {
+    candidate.usable = true;
+    candidate.reason = fmt::format("runs the {} {} kernels",
+                                   has_local_kernels(*target) ? "locally built" : "built-in", *target);
+  } else {
+    const std::vector<std::string> built = built_targets();
+    candidate.reason = fmt::format("this build has no kernels for {} (it has {}); {}", own_target,
+                                   built.empty() ? "none" : fmt::format("{}", fmt::join(built, ", ")),
+                                   own_target.starts_with("gfx")
+                                       ? fmt::format("run `ruddle build-kernels --target {}`", own_target)
+                                       : "use a build with a target no newer than the card");
+  }
+  return candidate;
+}
+
 CardSearch find_cards() {
   CardSearch search = find_hip_cards();
   CardSearch nvidia = find_cuda_cards();
   std::ranges::move(nvidia.cards, std::back_inserter(search.cards));
-  std::ranges::move(nvidia.problems, std::back_inserter(search.problems));
-  std::ranges::sort(search.cards, {}, [](const Card& card) {
-    return std::tuple(!kernel_target_for(card.info.target), card.integrated, ~card.info.memory_bytes,
-                      card.info.id);
-  });
+  std::ranges::move(nvidia.findings.problems, std::back_inserter(search.findings.problems));
   return search;
 }
 
-GpuCandidate judge(const Card& card) {
-  if (const auto target = kernel_target_for(card.info.target)) {
-    return {card.info, true, fmt::format("runs the built-in {} kernels", *target)};
-  }
-  const std::vector<std::string> built = built_targets();
-  return {card.info, false,
-          fmt::format("this build has no kernels for {} (it has {}); build with RUDDLE_GPU=all",
-                      card.info.target, built.empty() ? "none" : fmt::format("{}", fmt::join(built, ", ")))};
+GpuSurvey survey_of(const CardSearch& search) {
+  GpuSurvey survey = {search.findings};
+  for (const Card& card : search.cards) survey.candidates.push_back(judge(card));
+  std::ranges::sort(survey.candidates, {}, [](const GpuCandidate& candidate) {
+    const DeviceInfo& info = candidate.info;
+    return std::tuple(!candidate.usable, candidate.integrated, ~info.memory_bytes, info.id.size(), info.id);
+  });
+  return survey;
 }
 
 Operands choose_operands(const Card& card, const Family& family, GpuOptions::Operands wanted) {
@@ -90,25 +109,26 @@ Operands choose_operands(const Card& card, const Family& family, GpuOptions::Ope
 
 }  // namespace
 
-GpuSurvey survey_gpus() {
-  CardSearch search = find_cards();
-  GpuSurvey survey = {.problems = std::move(search.problems)};
-  for (const Card& card : search.cards) survey.candidates.push_back(judge(card));
-  return survey;
+const GpuCandidate& GpuSurvey::usable_card(std::string_view id) const {
+  std::string choices;
+  for (const GpuCandidate& candidate : candidates) {
+    if (candidate.info.id == id && candidate.usable) return candidate;
+    if (candidate.info.id == id) fail("{} ({}) can't be used: {}", id, candidate.info.name, candidate.reason);
+    choices += candidate.info.id + ", ";
+  }
+  std::vector<std::string> causes = problems;
+  causes.insert(causes.end(), minor_problems.begin(), minor_problems.end());
+  if (!causes.empty()) fail("there is no GPU {}: {}", id, fmt::join(causes, "; "));
+  fail("there is no GPU {} on this machine; --device takes {}cpu or reference", id, choices);
 }
+
+GpuSurvey survey_gpus() { return survey_of(find_cards()); }
 
 std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options) {
   const CardSearch search = find_cards();
+  DeviceInfo info = survey_of(search).usable_card(id).info;
   const auto card =
       std::ranges::find_if(search.cards, [&](const Card& found) { return found.info.id == id; });
-  if (card == search.cards.end()) {
-    if (!search.problems.empty()) fail("there is no GPU {}: {}", id, fmt::join(search.problems, "; "));
-    std::string choices;
-    for (const Card& other : search.cards) choices += other.info.id + ", ";
-    fail("there is no GPU {} on this machine; --device takes {}cpu or reference", id, choices);
-  }
-  if (const GpuCandidate verdict = judge(*card); !verdict.usable)
-    fail("{} can't be used: {}", id, verdict.reason);
 
   const std::string target = *kernel_target_for(card->info.target);
   const Family& family = *kernel_family(target);
@@ -116,8 +136,7 @@ std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options)
   auto gpu =
       std::make_unique<Gpu>(card->open(), family, card->compute_units,
                             [target](std::string_view module) { return kernel_image(target, module); });
-  DeviceInfo info = card->info;
-  info.free_bytes = std::min(gpu->driver().free_bytes(), info.memory_bytes);
+  info.free_bytes = std::min(gpu->driver().free_bytes(), info.free_bytes);
   return std::make_unique<OpenGpu>(std::move(info), std::move(gpu), operands, options.record_steps);
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/gpu/drivers/findings.h"
 #include "ops/backend.h"
 
 namespace ruddle::gpu {
@@ -20,12 +21,17 @@ struct GpuCandidate {
   DeviceInfo info;
   bool usable = false;
   std::string reason;  // Why it is or isn't usable, with the remedy.
+  bool integrated = false;
+  bool shares_host_memory = false;
+  std::string pci_address;  // Where known.
+  std::string driver;       // With its version.
 };
 
-struct GpuSurvey {
-  std::vector<GpuCandidate> candidates;  // The best first.
-  // Signs of a GPU that can't be reached, each with its remedy. Empty on a machine without one.
-  std::vector<std::string> problems;
+struct GpuSurvey : Findings {
+  std::vector<GpuCandidate> candidates;  // Usable ones first, then discrete ones, then the largest.
+
+  // Fails with the reason if there is no such card, or it is unusable.
+  const GpuCandidate& usable_card(std::string_view id) const;
 };
 
 // Never throws for a missing driver, and allocates nothing on any card.

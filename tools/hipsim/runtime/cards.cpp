@@ -37,7 +37,9 @@ void apply_setting(Card& card, std::string_view field) {
   } else if (field == "overcommit") {
     card.overcommits = true;
   } else if (field == "wrong") {
-    card.computes_wrongly = true;
+    card.wrong_kernels = "";
+  } else if (strip_prefix(value, "wrong=")) {
+    card.wrong_kernels = value;
   } else if (strip_prefix(value, "name=")) {
     card.name = value;
   } else if (strip_prefix(value, "skip=")) {

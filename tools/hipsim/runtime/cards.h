@@ -22,9 +22,9 @@ struct Card {
   std::optional<uint64_t> reported_free_bytes;
   int compute_units;
   bool integrated;
-  bool overcommits = false;  // allocations never fail, as on Windows
-  bool computes_wrongly = false;
   std::set<std::string> skipped_kernels;
+  bool overcommits = false;                  // allocations never fail, as on Windows
+  std::optional<std::string> wrong_kernels;  // what the names of those that it gets wrong start with
 
   int wave_size() const;
   // HIP counts an RDNA card's work-group processors, each of two compute units.

@@ -79,7 +79,7 @@ void run(Runtime& runtime, const Function& function, const Launch& launch) {
               .seed = runtime.seed++,
               .branch_limit = runtime.branch_limit,
               .count_bank_conflicts = !runtime.report_path.empty(),
-              .computes_wrongly = card.computes_wrongly});
+              .computes_wrongly = card.wrong_kernels && name.starts_with(*card.wrong_kernels)});
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ struct Cuda {
   RuntimeCalls calls;
   int (*init)(unsigned flags);
   int (*error_string)(int status, const char** text);
+  int (*driver_version)(int* version);
   int (*device_count)(int* count);
   int (*device_at)(int* device, int index);
   int (*device_name)(char* name, int size, int device);
@@ -37,6 +38,7 @@ struct Cuda {
   explicit Cuda(const SharedLibrary& library) {
     library.bind(init, "cuInit");
     library.bind(error_string, "cuGetErrorString");
+    library.bind(driver_version, "cuDriverGetVersion");
     library.bind(device_count, "cuDeviceGetCount");
     library.bind(device_at, "cuDeviceGet");
     library.bind(device_name, "cuDeviceGetName");
@@ -119,6 +121,8 @@ Card describe_card(const Cuda& cuda, int index) {
   cuda.check(cuda.device_at(&device, index));
   cuda.check(cuda.device_name(name.data(), name.size() - 1, device));
   cuda.check(cuda.device_memory(&memory, device));
+  int version = 0;
+  cuda.check(cuda.driver_version(&version));
   const std::string id = fmt::format("cuda:{}", index);
   return {
       .info = {.kind = DeviceInfo::Kind::kGpu,
@@ -130,6 +134,7 @@ Card describe_card(const Cuda& cuda, int index) {
                .free_bytes = memory},
       .compute_units = cuda.attribute(device, kMultiprocessorCount),
       .integrated = cuda.attribute(device, kIntegrated) != 0,
+      .driver = fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10),
       .open = [cuda, id, device] { return open_card(cuda, id, device); },
   };
 }
@@ -154,7 +159,7 @@ CardSearch find_cuda_cards() {
     cuda.check(cuda.device_count(&count));
     for (int index = 0; index < count; ++index) search.cards.push_back(describe_card(cuda, index));
   } catch (const Error& error) {
-    search.problems.push_back(
+    search.findings.problems.push_back(
         fmt::format("the NVIDIA driver doesn't work ({}); update it and restart", error.what()));
   }
   return search;

@@ -1,99 +1,92 @@
-// AMD cards, through the HIP runtime.
-#include <array>
-#include <cstring>
-#include <optional>
-
+// AMD cards: what the HIP runtime lists, joined by PCI address with what the system knows.
 #include "backends/gpu/drivers/card.h"
-#include "backends/gpu/drivers/runtime_driver.h"
-#include "base/environment.h"
-#include "base/shared_library.h"
+#include "backends/gpu/drivers/hip_api.h"
+#include "backends/gpu/drivers/hip_search.h"
+#include "backends/gpu/drivers/hip_variables.h"
+#include "backends/gpu/drivers/radeon_diagnosis.h"
+#include "backends/gpu/drivers/radeon_system.h"
+#include "base/error.h"
 
 namespace ruddle::gpu {
 namespace {
 
-struct Hip {
-  RuntimeCalls calls;
-  int (*init)(unsigned flags);
-  const char* (*error_string)(int status);
-  int (*device_count)(int* count);
-  int (*set_device)(int device);
-  int (*device_memory)(size_t* bytes, int device);
-  int (*device_attribute)(int* value, int attribute, int device);
-  int (*device_properties)(void* properties, int device);
+// A process keeps the first runtime that it opens, so it searches once.
+const HipSearch& search_once(const RadeonSystem& system) {
+  static const HipSearch kSearch = [&] {
+    prepare_hip_variables();
+    return search_for_hip(system);
+  }();
+  return kSearch;
+}
 
-  explicit Hip(const SharedLibrary& library) {
-    library.bind(init, "hipInit");
-    library.bind(error_string, "hipGetErrorString");
-    library.bind(device_count, "hipGetDeviceCount");
-    library.bind(set_device, "hipSetDevice");
-    library.bind(device_memory, "hipDeviceTotalMem");
-    library.bind(device_attribute, "hipDeviceGetAttribute");
-    library.bind(device_properties, "hipGetDeviceProperties");
-    library.bind(calls.memory_info, "hipMemGetInfo");
-    library.bind(calls.allocate, "hipMalloc");
-    library.bind(calls.free, "hipFree");
-    library.bind(calls.allocate_pinned, "hipHostMalloc");
-    library.bind(calls.free_pinned, "hipHostFree");
-    library.bind(calls.upload, "hipMemcpyHtoDAsync");
-    library.bind(calls.download, "hipMemcpyDtoHAsync");
-    library.bind(calls.fill, "hipMemsetD8Async");
-    library.bind(calls.create_stream, "hipStreamCreateWithFlags");
-    library.bind(calls.destroy_stream, "hipStreamDestroy");
-    library.bind(calls.wait_for_stream, "hipStreamSynchronize");
-    library.bind(calls.create_event, "hipEventCreateWithFlags");
-    library.bind(calls.destroy_event, "hipEventDestroy");
-    library.bind(calls.mark_event, "hipEventRecord");
-    library.bind(calls.wait_for_event, "hipEventSynchronize");
-    library.bind(calls.load_module, "hipModuleLoadData");
-    library.bind(calls.unload_module, "hipModuleUnload");
-    library.bind(calls.find_kernel, "hipModuleGetFunction");
-    library.bind(calls.launch, "hipModuleLaunchKernel");
-    library.bind(calls.begin_capture, "hipStreamBeginCapture");
-    library.bind(calls.end_capture, "hipStreamEndCapture");
-    library.bind(calls.instantiate, "hipGraphInstantiate");
-    library.bind(calls.destroy_description, "hipGraphDestroy");
-    library.bind(calls.destroy_graph, "hipGraphExecDestroy");
-    library.bind(calls.replay, "hipGraphLaunch");
+// The silicon's target, whatever an override makes it report.
+std::string own_target(const HipDevice& device, const SystemGpu* gpu, const HipSearch& search) {
+  if (gpu != nullptr && !gpu->target.empty()) return gpu->target;
+  const auto plain = search.own_targets.find(device.pci_address);
+  return plain != search.own_targets.end() ? plain->second : device.target.base;
+}
+
+Card describe_card(const HipDevice& device, int index, const RadeonSystem& system, const HipSearch& search) {
+  const SystemGpu* gpu = system.gpu_at(device.pci_address);
+  const std::string silicon = own_target(device, gpu, search);
+  Card card = {.info = {.kind = DeviceInfo::Kind::kGpu,
+                        .id = fmt::format("hip:{}", index),
+                        .name = device.name.empty() ? "AMD GPU" : device.name,
+                        .target = device.target.base,
+                        .memory_bytes = device.memory_bytes,
+                        .free_bytes = device.memory_bytes},
+               .compute_units = device.multiprocessors,
+               .integrated = device.integrated || is_apu_target(silicon),
+               .pci_address = device.pci_address,
+               .obstacle = override_obstacle(silicon, device.target.base)};
+  if (!card.integrated || gpu == nullptr) return card;
+  if (const auto share = apu_share_of_ram(*gpu, device.memory_bytes, system.memory)) {
+    card.shares_host_memory = true;
+    card.info.memory_bytes = share->total_bytes;
+    card.info.free_bytes = share->free_bytes;
+  } else if (gpu->vram_bytes != 0) {
+    card.info.memory_bytes = card.info.free_bytes = std::min<uint64_t>(device.memory_bytes, gpu->vram_bytes);
   }
-};
+  return card;
+}
+
+std::unique_ptr<Driver> open_card(const HipApi& hip, const std::string& id, int index) {
+  return open_runtime_driver({
+      .id = id,
+      .calls = hip.calls,
+      .describe = [hip](int status) { return hip.describe(status); },
+      .select = [hip, index] { return hip.set_device(index); },
+  });
+}
+
+std::vector<Card> list_cards(const RadeonSystem& system, const HipSearch& search) {
+  if (!search.library) return {};
+  const HipApi hip(*search.library);
+  std::vector<Card> cards;
+  for (const HipDevice& device : hip.devices()) {
+    const int index = static_cast<int>(cards.size());
+    Card card = describe_card(device, index, system, search);
+    card.driver = fmt::format("HIP {} on {}", format_hip_version(hip.version()), system.kernel);
+    card.open = [hip, index, id = card.info.id] { return open_card(hip, id, index); };
+    cards.push_back(std::move(card));
+  }
+  return cards;
+}
 
 }  // namespace
 
 CardSearch find_hip_cards() {
-  const std::optional<std::string> path = environment_variable("RUDDLE_HIP_LIBRARY");
-  if (!path) return {};
-  const Hip hip{SharedLibrary(*path)};
-  CardSearch search;
-  int count = 0;
-  if (hip.init(0) != 0 || hip.device_count(&count) != 0) return {};
-  for (int index = 0; index < count; ++index) {
-    constexpr int kMultiprocessorCount = 63;
-    constexpr int kTargetOffset = 396;
-    alignas(8) std::array<char, 2048> properties = {};
-    Card card;
-    size_t memory = 0;
-    hip.device_properties(properties.data(), index);
-    hip.device_memory(&memory, index);
-    hip.device_attribute(&card.compute_units, kMultiprocessorCount, index);
-    const std::string target = properties.data() + kTargetOffset;
-    card.info = {DeviceInfo::Kind::kGpu,
-                 fmt::format("hip:{}", index),
-                 properties.data(),
-                 target.substr(0, target.find(':')),
-                 memory,
-                 memory};
-    card.open = [hip, index, id = card.info.id] {
-      return open_runtime_driver({
-          .id = id,
-          .calls = hip.calls,
-          .describe =
-              [hip](int status) { return fmt::format("HIP error {}: {}", status, hip.error_string(status)); },
-          .select = [hip, index] { return hip.set_device(index); },
-      });
-    };
-    search.cards.push_back(std::move(card));
+  const RadeonSystem system = read_radeon_system();
+  const HipSearch& search = search_once(system);
+  try {
+    std::vector<Card> cards = list_cards(system, search);
+    Findings findings = diagnose_radeons(system, search, cards);
+    return {std::move(cards), std::move(findings)};
+  } catch (const Error& error) {
+    const std::string problem =
+        fmt::format("the HIP runtime stopped working ({}); restart the machine", error.what());
+    return {.findings = {.problems = {problem}, .runtimes = search.attempts}};
   }
-  return search;
 }
 
 }  // namespace ruddle::gpu

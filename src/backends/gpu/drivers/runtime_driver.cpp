@@ -10,11 +10,6 @@
 namespace ruddle::gpu {
 namespace {
 
-// Both runtimes give these the same values.
-constexpr unsigned kNonBlockingStream = 1;
-constexpr unsigned kEventWithoutTiming = 2;
-constexpr int kCaptureThisThreadOnly = 1;
-
 class RuntimeDriver final : public Driver {
  public:
   explicit RuntimeDriver(RuntimeCard card) : card_(std::move(card)) {

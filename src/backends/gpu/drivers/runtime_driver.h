@@ -12,6 +12,11 @@ namespace ruddle::gpu {
 struct Stream;
 struct GraphDescription;
 
+// Both runtimes give these the same values.
+inline constexpr unsigned kNonBlockingStream = 1;
+inline constexpr unsigned kEventWithoutTiming = 2;
+inline constexpr int kCaptureThisThreadOnly = 1;
+
 // Each returns the runtime's status, where 0 is success.
 struct RuntimeCalls {
   int (*memory_info)(size_t* free, size_t* total);
