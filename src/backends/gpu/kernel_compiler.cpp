@@ -86,6 +86,8 @@ class Workshop {
                      {"--offload-arch=" + build_.target, fmt::format("-DRUDDLE_TARGET=\"{}\"", build_.row),
                       "-I" + folder_.string(), "-D" + module.definition, (folder_ / module.file).string(),
                       "-o", object.string()});
+    // Started through a link, an older clang takes whichever lld lies beside the link rather than its own.
+    arguments.insert(arguments.begin(), "-B" + std::filesystem::canonical(compiler).parent_path().string());
     log_debug("{} {}", compiler.string(), fmt::join(arguments, " "));
     const ProgramResult result = run_program(compiler, arguments);
     if (!result.output.empty()) log_debug("{}", result.output);
