@@ -84,7 +84,8 @@ def test_trained_weights_give_the_cpus_first_tokens(ruddle, shipped, smollm_fold
     ruddle("convert", smollm_folder, "-o", model, "--type", "q8_0")
 
     def answer(device):
-        flags = ["-p", "What is the capital of France?", "-n", 8, "--temp", 0, "-c", 256, "--device", device]
+        # One sentence. Whether to go on after it is a tie, within 0.1 in the reference's logits.
+        flags = ["-p", "What is the capital of France?", "-n", 7, "--temp", 0, "-c", 256, "--device", device]
         return ruddle("run", model, *flags, env=simulating(ruddle, "gfx1201"), timeout=3600).stdout
 
     on_cpu = answer("cpu")
