@@ -49,6 +49,7 @@ def count(build: Path, card: str, projection: str) -> Counts:
     """`card` is a target, and any of hipsim's settings for it."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
+        # Alone, so that no variable meant for a real card hides or renames the simulated one.
         variables = {
             "RUDDLE_HOME": folder,
             "RUDDLE_HIP_LIBRARY": str(build / "libhipsim.so"),
@@ -63,7 +64,7 @@ def count(build: Path, card: str, projection: str) -> Counts:
             "--filter",
             f"{projection} rows=1",
         ]
-        output = subprocess.check_output(command, env=os.environ | variables, text=True)
+        output = subprocess.check_output(command, env=variables, text=True)
         (kernel,) = (
             entry for entry in json.loads(report.read_text())["kernels"] if entry["name"] == "matvec"
         )

@@ -13,6 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OPTIONAL_PACKAGES = {"torch", "transformers"}
 
+# Many Radeon owners export this for other programs, and hipsim would apply it to its cards too.
+os.environ.pop("HSA_OVERRIDE_GFX_VERSION", None)
+
 
 class ModuleWithOptionalImports(pytest.Module):
     """Is skipped, rather than broken, if it imports an optional package that isn't installed."""

@@ -13,7 +13,9 @@ OBJECTS = sorted(set(OBJECT_OF.values()))
 
 def simulating(ruddle, card):
     """The variables that put one simulated card in the machine."""
-    return {"RUDDLE_HIP_LIBRARY": str(ruddle.binary.parent / "libhipsim.so"), "HIPSIM_DEVICES": card}
+    library = str(ruddle.binary.parent / "libhipsim.so")
+    visible = {"ROCR_VISIBLE_DEVICES": "0", "HIP_VISIBLE_DEVICES": "0"}
+    return {"RUDDLE_HIP_LIBRARY": library, "HIPSIM_DEVICES": card} | visible
 
 
 def run_harness(ruddle, *flags, device="hip:0", env=None):

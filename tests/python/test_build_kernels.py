@@ -62,8 +62,8 @@ def refusal(ruddle, card="gfx936"):
     return result.stderr
 
 
-def test_a_card_without_kernels_is_refused(ruddle):
-    assert "gfx936" in refusal(ruddle)
+def test_a_card_without_kernels_is_told_to_build_them(ruddle):
+    assert "ruddle build-kernels --target gfx936" in refusal(ruddle)
 
 
 def test_the_built_kernels_pass_the_harness_without_any_compiler(ruddle, kernels_file):
@@ -80,7 +80,7 @@ def test_the_built_kernels_run_a_model(ruddle, kernels_file, random_model):
 
 def test_kernels_under_another_source_hash_are_not_found(ruddle, kernels_file):
     kernels_file.parent.rename(kernels_file.parent.with_name("0123456789abcdef"))
-    assert "gfx936" in refusal(ruddle)
+    assert "no kernels for gfx936" in refusal(ruddle)
 
 
 def test_stale_kernels_copied_into_place_are_rejected(ruddle, kernels_file, tmp_path):
