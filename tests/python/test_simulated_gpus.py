@@ -35,8 +35,9 @@ def test_every_op_matches_the_reference(ruddle, shipped, target):
 def test_every_other_object_passes_the_quick_checks(ruddle, shipped, target):
     shipped(target)
     assert_harness_passes(ruddle, "--level", "quick", env=simulating(ruddle, target))
-    # The quick level has too few tokens to reach each format's wide kernel.
-    assert_harness_passes(ruddle, "--filter", "project 37x768 rows=64", env=simulating(ruddle, target))
+    # The quick level has too few tokens to reach every prefill kernel.
+    for words in ("project 37x768 rows=64", "attention size=128 window rows=64@"):
+        assert_harness_passes(ruddle, "--filter", words, env=simulating(ruddle, target))
 
 
 @pytest.mark.parametrize("target", [*MAIN_TARGETS, *OTHER_OBJECTS])
