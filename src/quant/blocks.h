@@ -131,7 +131,10 @@ struct BlockQ6_K : QuantizedShape<256, 6, 16, false> {
     const int top = (high[i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2)) & 3;
     return (nibble_at(low, i, 64) | top << 4) - 32;
   }
-  RUDDLE_INLINE float scale(int i) const { return to_float(step) * static_cast<float>(scales[i / 16]); }
+  RUDDLE_INLINE float scale(int i) const {
+    const int factor = scales[i / 16];
+    return to_float(step) * factor;
+  }
 };
 
 static_assert(sizeof(BlockQ4_0) == 18 && sizeof(BlockQ4_1) == 20 && sizeof(BlockQ5_0) == 22 &&

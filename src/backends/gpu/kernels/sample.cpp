@@ -196,7 +196,7 @@ RUDDLE_INLINE float filter(Candidates& candidates, const SamplingSettings& setti
     });
   }
   float floor = settings.min_p > 0 ? max(threshold, peak + kLn2 * log2(settings.min_p)) : threshold;
-  floor = -max(-floor, -peak);
+  floor = floor < peak ? floor : peak;  // The logarithm is inexact, and the best token must stay.
   if (settings.top_p >= 1) return floor;
 
   const auto relative = [&](float logit) RUDDLE_INLINE_LAMBDA { return exp2((logit - peak) * kLog2E); };
@@ -211,12 +211,14 @@ RUDDLE_INLINE float filter(Candidates& candidates, const SamplingSettings& setti
   }
   // Weights are probabilities in units of 2^-31.
   const float to_weight = 0x1p31F / total;
+  const auto for_each_weight = [&](auto add) RUDDLE_INLINE_LAMBDA {
+    candidates.for_each([&](float logit, Token) RUDDLE_INLINE_LAMBDA {
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative.
+      if (logit >= floor) add(logit, static_cast<Word>(relative(logit) * to_weight + 0.5F));
+    });
+  };
   const auto target = static_cast<Word>(max(settings.top_p * 0x1p31F, 1.0F));
-  return max(floor, threshold_for(target, [&](auto add) RUDDLE_INLINE_LAMBDA {
-               candidates.for_each([&](float logit, Token) RUDDLE_INLINE_LAMBDA {
-                 if (logit >= floor) add(logit, static_cast<Word>(relative(logit) * to_weight + 0.5F));
-               });
-             }));
+  return max(floor, threshold_for(target, for_each_weight));
 }
 
 RUDDLE_INLINE Token choose_token(const float* logits, int choices, const SampleInput& input) {

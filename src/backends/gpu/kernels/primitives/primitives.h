@@ -20,6 +20,7 @@
 #endif
 
 // Sized by the launch.
+// NOLINTNEXTLINE(bugprone-dynamic-static-initializers): a declaration, with nothing to initialize.
 extern "C" __attribute__((shared, aligned(16))) char ruddle_shared_memory[];
 
 namespace ruddle::gpu {
