@@ -45,7 +45,7 @@ endfunction()
 # Every header that a kernel may include.
 function(ruddle_kernel_headers result)
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${RUDDLE_KERNEL_DIR}/*.h)
-  foreach(shared base/arithmetic.h ops/sampling.h quant/blocks.h quant/half.h)
+  foreach(shared base/arithmetic.h ops/sampling.h quant/blocks.h quant/cache_rotation.h quant/half.h)
     list(APPEND headers ${PROJECT_SOURCE_DIR}/src/${shared})
   endforeach()
   set(${result} ${headers} PARENT_SCOPE)

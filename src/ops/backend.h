@@ -20,7 +20,13 @@ struct StepLimits {
   int pages = 1;               // In the pool.
   int pages_per_sequence = 1;  // At most `pages`.
   int adjustments = 4096;      // Summed over the outputs.
+  int exact_pages = 0;         // In their pool. With none, every page is read compressed.
 };
+
+// Each sequence's first and recent pages, and those that one sequence's rows can add to them in a step.
+constexpr int exact_pages_for(int sequences, int rows) {
+  return sequences * (1 + kRecentPages) + rows / kPageTokens + 1;
+}
 
 struct Footprint {
   uint64_t weights_bytes = 0;

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "quant/cache_type.h"
 #include "quant/weight_type.h"
 
 namespace ruddle {
@@ -74,6 +75,18 @@ struct GatedProject {
 struct CacheLayer {
   int kv_heads = 0;
   int head_size = 0;
+  // If positive, V is so many of K's first channels, and only K is stored; value_type then equals key_type.
+  int shared_value_size = 0;
+  CacheType key_type = CacheType::kF16;
+  CacheType value_type = CacheType::kF16;
+  // Empty, or [kv_heads][head_size] each. The cache keeps (key - offset) / scale, and queries are multiplied
+  // by the scale, which changes no softmax but makes keys easier to compress. Never with a shared V.
+  std::vector<float> key_offsets;
+  std::vector<float> key_scales;
+
+  int value_size() const { return shared_value_size > 0 ? shared_value_size : head_size; }
+  // Such a layer has exact pages too; see step.h.
+  bool compressed() const { return is_compressed(key_type) || is_compressed(value_type); }
 };
 
 // Pair i of a head turns by position * frequencies[i] radians and is multiplied by `magnitude`.
@@ -85,8 +98,9 @@ struct Rope {
   float magnitude = 1;
 };
 
-// qkv is [heads + 2 * kv_heads][head_size]. Norms each head of Q and K, turns them, and writes K and V to
-// the cache as f16. Q stays in place; the K and V parts of the buffer are undefined afterwards.
+// qkv is [heads + 2 * kv_heads][head_size], without the V part if V is shared. Norms each head of Q and K,
+// turns them, and writes K and V to the cache. Q stays in place, with the scales and rotation that the cached
+// keys have; the K and V parts of the buffer are undefined afterwards.
 struct RopeStore {
   BufferId qkv = 0;
   int heads = 0;
@@ -97,7 +111,7 @@ struct RopeStore {
 };
 
 // Causal softmax(scale * Q K^T) V over the sequence's pages. Q is the start of each row of `query`, and
-// out is [heads][head_size]. Head h reads KV head h / (heads / kv_heads).
+// out is [heads][value_size], rotated back if V is compressed. Head h reads KV head h / (heads / kv_heads).
 struct Attention {
   BufferId query = 0;
   int heads = 0;

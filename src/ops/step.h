@@ -11,6 +11,12 @@ namespace ruddle {
 // The cache is a pool of pages. A page holds this many positions of one sequence, for every layer.
 inline constexpr int kPageTokens = 32;
 using PageId = int32_t;
+inline constexpr PageId kNoPage = -1;
+
+// A compressed cache has a second, small pool of exact pages, which hold what would be compressed as f16. A
+// token attends to the exact copy of the sequence's first page, and of the last kRecentPages up to and
+// including its own, wherever the sequence has that copy. Position alone decides, so batching changes nothing.
+inline constexpr int kRecentPages = 3;
 
 // Stands for the token that output `index` of the previous step sampled, which the host may not have
 // read yet. If that was kBrokenLogits, token 0 is used.
@@ -22,6 +28,19 @@ struct Step {
     int first_position = 0;  // Earlier positions are in the cache already.
     // Position p is in pages[p / kPageTokens]. Slots past the last position may hold anything, NaN too.
     std::vector<PageId> pages;
+    // Exact copies, which the rows are written to as well: of pages[0], and of pages[i] for every i from
+    // first_recent_page, which is at least 1, to the last. With no recent_pages there is only the first.
+    PageId exact_first_page = kNoPage;
+    int first_recent_page = 1;
+    std::vector<PageId> recent_pages;
+
+    PageId exact_copy_of(int page) const {
+      if (page == 0) return exact_first_page;
+      return recent_pages.empty() || page < first_recent_page ? kNoPage : recent_pages[page - first_recent_page];
+    }
+    bool sees_exact_copy(int position, int page) const {
+      return exact_copy_of(page) != kNoPage && (page == 0 || page > position / kPageTokens - kRecentPages);
+    }
   };
 
   // A row whose logits are computed.

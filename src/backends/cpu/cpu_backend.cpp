@@ -61,7 +61,8 @@ void CpuBackend::execute(const GatedProject& op) {
 }
 
 void CpuBackend::execute(const RopeStore& op) {
-  const auto [kv_heads, head_size] = program().cache_layers[op.cache_layer];
+  const CacheLayer& layer = program().cache_layers[op.cache_layer];
+  const int kv_heads = layer.kv_heads, head_size = layer.head_size;
   const Rope& rope = program().ropes[op.rope];
   const int pairs = static_cast<int>(rope.frequencies.size());
   const Activations qkv = activations(op.qkv);

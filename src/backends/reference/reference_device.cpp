@@ -110,7 +110,8 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void execute(const RopeStore& op) override {
-    const auto [kv_heads, head_size] = program().cache_layers[op.cache_layer];
+    const CacheLayer& layer = program().cache_layers[op.cache_layer];
+    const int kv_heads = layer.kv_heads, head_size = layer.head_size;
     const Activations qkv = activations(op.qkv);
     for (int index = 0; index < qkv.rows; ++index) {
       const Row& row = rows()[index];
@@ -131,7 +132,8 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void attend(const Attention& op, int row, int head) const {
-    const auto [kv_heads, head_size] = program().cache_layers[op.cache_layer];
+    const CacheLayer& layer = program().cache_layers[op.cache_layer];
+    const int kv_heads = layer.kv_heads, head_size = layer.head_size;
     const int kv_head = head / (op.heads / kv_heads);
     const Step::Sequence& sequence = *rows()[row].sequence;
     const int end = rows()[row].position + 1;
