@@ -20,8 +20,9 @@ int steps_in_flight_on(const Device& device) {
 
 }  // namespace
 
-Engine::Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer)
+Engine::Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer, EngineOptions options)
     : plan_(std::move(plan)),
+      options_(std::move(options)),
       tokenizer_(tokenizer),
       vocabulary_size_(vocabulary_size_of(program)),
       steps_in_flight_(steps_in_flight_on(device)),
@@ -54,6 +55,23 @@ Reply Engine::submit(Request request) {
   }
   changed_.notify_all();
   return Reply(std::move(events));
+}
+
+EngineMetrics Engine::metrics() const {
+  const std::scoped_lock lock(mutex_);
+  EngineMetrics metrics = metrics_;
+  metrics.waiting += static_cast<int>(submitted_.size());
+  return metrics;
+}
+
+std::optional<std::string> Engine::failure() const {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_) return std::nullopt;
+  try {
+    std::rethrow_exception(failure_);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
 }
 
 void Engine::check(const Request& request) const {
@@ -98,8 +116,9 @@ void Engine::run(const std::function<std::unique_ptr<Backend>()>& load) {
     while (scheduler.steps_in_flight() > 0) scheduler.finish_step(backend->collect());
     shut_down(scheduler,
               std::make_exception_ptr(Error("the model was closed before the reply was finished")));
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     shut_down(scheduler, std::current_exception());
+    if (loaded_ && options_.on_failure) options_.on_failure(error.what());
   }
 }
 

@@ -5,9 +5,13 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
+#include "cache/prefix_store_options.h"
+#include "engine/metrics.h"
 #include "engine/reply.h"
 #include "engine/request.h"
 #include "placement/plan.h"
@@ -18,12 +22,18 @@ class Scheduler;
 class Sequence;
 class Tokenizer;
 
+struct EngineOptions {
+  std::optional<PrefixStoreOptions> prefix_store;
+  // Called once, on the engine's thread, if the device fails after loading. Every request has failed by then.
+  std::function<void(const std::string& reason)> on_failure;
+};
+
 // A loaded model. One thread of its own drives the device, and sleeps when there is no work.
 class Engine {
  public:
   // Returns once the model is loaded. The program, device and tokenizer must outlive the engine. Without a
   // tokenizer, replies have tokens but no text.
-  Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer);
+  Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer, EngineOptions options = {});
   // Requests that are still running fail.
   ~Engine();
 
@@ -31,6 +41,10 @@ class Engine {
   Reply submit(Request request);
 
   const Plan& plan() const { return plan_; }
+  // From any thread, without waiting for a step.
+  EngineMetrics metrics() const;
+  // Empty while the engine is healthy. A failed one stays failed.
+  std::optional<std::string> failure() const;
 
  private:
   void check(const Request& request) const;
@@ -40,13 +54,15 @@ class Engine {
   void shut_down(Scheduler& scheduler, const std::exception_ptr& error);
 
   const Plan plan_;
+  const EngineOptions options_;
   const Tokenizer* const tokenizer_;
   const int vocabulary_size_;
   const int steps_in_flight_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Sequence>> submitted_;
+  EngineMetrics metrics_;
   bool loaded_ = false;
   bool closing_ = false;
   std::exception_ptr failure_;  // Set once the thread has stopped working.

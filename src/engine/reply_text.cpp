@@ -7,8 +7,8 @@
 
 namespace ruddle {
 
-ReplyText::ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings)
-    : tokenizer_(tokenizer), stop_strings_(std::move(stop_strings)), stop_matcher_(stop_strings_) {
+ReplyText::ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings, std::vector<Token> shown_tokens)
+    : tokenizer_(tokenizer), stop_strings_(std::move(stop_strings)), shown_tokens_(std::move(shown_tokens)), stop_matcher_(stop_strings_) {
   if (tokenizer) {
     detokenizer_.emplace(*tokenizer);
   } else if (!stop_strings_.empty()) {
@@ -18,7 +18,7 @@ ReplyText::ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_s
 
 std::string ReplyText::push(Token token) {
   if (!detokenizer_) return "";
-  return stop_matcher_.push(detokenizer_->push(token) + control_spelling_in_stop_string(token));
+  return stop_matcher_.push(detokenizer_->push(token) + control_spelling(token));
 }
 
 std::string ReplyText::finish() {
@@ -28,10 +28,11 @@ std::string ReplyText::finish() {
 }
 
 // A control token decodes to nothing, so a stop string that spells one would otherwise never match.
-std::string ReplyText::control_spelling_in_stop_string(Token token) const {
+std::string ReplyText::control_spelling(Token token) const {
   const Vocabulary& vocabulary = tokenizer_->vocabulary();
   if (token >= vocabulary.size() || vocabulary.kinds[token] != TokenKind::kControl) return "";
   const std::string& spelling = vocabulary.tokens[token];
+  if (std::ranges::count(shown_tokens_, token) > 0) return spelling;
   const auto spells_it = [&](const std::string& stop) { return stop.find(spelling) != std::string::npos; };
   return std::ranges::any_of(stop_strings_, spells_it) ? spelling : "";
 }

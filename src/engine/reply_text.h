@@ -14,18 +14,20 @@ namespace ruddle {
 class ReplyText {
  public:
   // Without a tokenizer there is no text.
-  ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings);
+  ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings, std::vector<Token> shown_tokens);
 
   std::string push(Token token);
   // What was still held back.
   std::string finish();
   bool stopped() const { return stop_matcher_.stopped(); }
+  const std::optional<std::string>& stop_string() const { return stop_matcher_.matched(); }
 
  private:
-  std::string control_spelling_in_stop_string(Token token) const;
+  std::string control_spelling(Token token) const;
 
   const Tokenizer* tokenizer_;
   std::vector<std::string> stop_strings_;
+  std::vector<Token> shown_tokens_;
   std::optional<Detokenizer> detokenizer_;
   StopMatcher stop_matcher_;
 };

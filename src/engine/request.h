@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +14,8 @@
 #include "ops/sampling.h"
 
 namespace ruddle {
+
+class TokenConstraint;
 
 inline constexpr int kUnlimited = std::numeric_limits<int>::max();
 
@@ -38,6 +41,15 @@ struct Scoring {
   std::function<void(int position, std::span<const float> logits)> on_logits;
 };
 
+// Counts the model's thinking, and may end it. The markers are looked for in the reply's text, so those that are control
+// tokens must be among the request's shown_tokens. Only the first stretch of thinking counts.
+struct ReasoningBudget {
+  int max_tokens = kUnlimited;
+  std::string opening;                // "<think>", or empty if the prompt has opened the thinking already.
+  std::string closing;                // "</think>"
+  std::vector<Token> closing_tokens;  // Follow the last token that is allowed, as if they had been sampled.
+};
+
 struct Request {
   std::vector<Token> prompt;
   int max_tokens = kUnlimited;  // The context sets a limit too. With 0 the prompt is only evaluated.
@@ -47,6 +59,14 @@ struct Request {
   Scoring scoring;
   // From this position on, the prompt is evaluated one token to a step, as generated tokens are.
   int one_by_one_from = kUnlimited;
+
+  std::vector<Token> shown_tokens;  // Control tokens whose spelling stays in the text.
+  // If set, each token's event has logprobs, with so many alternatives.
+  std::optional<int> top_logprobs;
+  // It follows the reply, so each request needs its own. Only the engine's thread uses it.
+  std::shared_ptr<TokenConstraint> constraint;
+  ReasoningBudget reasoning;
+  bool reuse_prefix = true;  // If false, the whole prompt is computed, and its pages are shared with no one.
 };
 
 struct Outcome {
@@ -56,14 +76,30 @@ struct Outcome {
   int prompt_tokens = 0;
   int cached_tokens = 0;          // Of the prompt's, those that didn't have to be computed.
   int generated_tokens = 0;       // An end token counts.
+  int reasoning_tokens = 0;       // Of those, the thinking with its markers; see ReasoningBudget.
   double prompt_seconds = 0;      // Up to the first token.
   double generation_seconds = 0;  // From the first token to the last.
+  double queue_seconds = 0;       // Before prompt_seconds began.
+  // With kStop, one of these says why.
+  std::optional<Token> end_token;
+  std::optional<std::string> stop_string;
 };
 
 struct Event {
+  struct Alternative {
+    Token token = 0;
+    float logprob = 0;
+  };
+  // Natural logarithms. A token that a ReasoningBudget forced has 0, and itself as the only alternative.
+  struct Logprobs {
+    float logprob = 0;
+    std::vector<Alternative> top;  // The likeliest first.
+  };
+
   std::optional<Token> token;
   std::string text;  // Valid UTF-8. It trails the tokens while a character or stop string is open.
   std::optional<Outcome> outcome;  // In the last event only.
+  std::optional<Logprobs> logprobs;  // With the token, if the request has top_logprobs.
 };
 
 }  // namespace ruddle

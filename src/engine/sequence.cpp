@@ -38,7 +38,7 @@ Sequence::Sequence(Request request, int context, const Tokenizer* tokenizer,
       tokens_(std::move(request_.prompt)),
       prompt_size_(static_cast<int>(tokens_.size())),
       max_tokens_(std::min(request_.max_tokens, context - prompt_size_)),
-      text_(tokenizer, request_.stop_strings),
+      text_(tokenizer, request_.stop_strings, request_.shown_tokens),
       events_(std::move(events)) {
   outcome_.prompt_tokens = prompt_size_;
 }
@@ -156,6 +156,8 @@ void Sequence::accept_token(Token token) {
 
   const bool is_end_token = std::ranges::count(request_.end_tokens, token) > 0;
   events_->push({.token = token, .text = is_end_token ? "" : text_.push(token)});
+  if (is_end_token) outcome_.end_token = token;
+  outcome_.stop_string = text_.stop_string();
   if (is_end_token || text_.stopped()) end(Outcome::Reason::kStop);
 }
 

@@ -1,6 +1,7 @@
 // Where a Program runs.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -36,6 +37,8 @@ struct Footprint {
   uint64_t total() const { return weights_bytes + cache_bytes + scratch_bytes; }
 };
 
+enum class PagePoolKind { kMain, kExact };
+
 // A loaded Program with its buffers and its cache. One thread uses it at a time.
 class Backend {
  public:
@@ -47,6 +50,14 @@ class Backend {
   virtual void submit(const Step& step) = 0;
   // Waits for the oldest submitted step.
   virtual StepResult collect() = 0;
+
+  // Saving and restoring the cache. A page's bytes, of all layers, mean the same only to a backend with the
+  // same Program and layout name, such as "host-1". Each copy is over when the call returns, and takes its turn
+  // after the steps submitted so far. The defaults fail.
+  virtual std::string page_layout() const;
+  virtual size_t page_bytes(PagePoolKind pool) const;
+  virtual void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes);
+  virtual void write_page(PagePoolKind pool, PageId page, std::span<const std::byte> bytes);
 
   // For checking ops one at a time, with no step in flight. Values are the first rows, [rows][width].
   virtual void write_buffer(BufferId buffer, std::span<const float> values) = 0;
