@@ -4,6 +4,7 @@
 set -euo pipefail
 
 # A probe is a command, a header, a Python module or the trusted certificates.
+# Boost.URL stands for Boost 1.81 or later, which it came with.
 # A package whose group ends in ? is worth having, but the work goes on without it.
 readonly PACKAGES='
 group   probe                        apt                    dnf
@@ -15,6 +16,7 @@ build   command:ninja                ninja-build            ninja-build
 build   command:pkg-config           pkg-config             pkgconf-pkg-config
 build   command:zstd                 zstd                   zstd
 build   certificates:                ca-certificates        ca-certificates
+build   header:boost/url.hpp         libboost1.81-dev       boost-devel
 build   header:CLI/CLI.hpp           libcli11-dev           cli11-devel
 build   header:curl/curl.h           libcurl4-openssl-dev   libcurl-devel
 build   header:fmt/core.h            libfmt-dev             fmt-devel

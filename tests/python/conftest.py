@@ -8,6 +8,7 @@ import pytest
 from gpu_targets import OBJECT_OF, dump_kernels
 from radeon_machine import Machine
 from random_llama import write_random_llama
+from serving import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -154,3 +155,17 @@ def random_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("random") / "random.gguf"
     write_random_llama(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def random_server(session_ruddle, random_model):
+    """A server with that model, for tests that need no flags of their own; see serving.py."""
+    with Server(session_ruddle, "-m", random_model, "--device", "cpu", "-t", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def smollm_server(session_ruddle, smollm_f16):
+    """A server with the small trained chat model."""
+    with Server(session_ruddle, "-m", smollm_f16, "--device", "cpu", "-c", 2048) as server:
+        yield server

@@ -1,0 +1,50 @@
+// One request and its answer, as an API's handler sees them.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/field.h"
+#include "server/http.h"
+
+namespace ruddle::server {
+
+// Thrown through a handler whose client has left.
+struct ClientGone {};
+
+// A handler has a thread to itself and may block. It answers once, with a reply or a stream, or else throws.
+// An exception from a stream that is open becomes its last event.
+class Exchange {
+ public:
+  Exchange(const RequestHead& head, std::string body, Responder& responder, Headers headers);
+
+  const RequestHead& head() const { return head_; }
+  // Read all that you know before you answer: what is left is then named in the log and in a header.
+  const Field& body();
+
+  void reply(const Json& body, int status = 200);
+  void reply(std::string_view content_type, std::string body, int status = 200);
+
+  // Starts server-sent events, with comments to keep the connection alive through any silence.
+  void open_events();
+  void send_event(const Json& data, std::string_view name = "");
+  void send_done();  // OpenAI's closing "data: [DONE]".
+  bool is_streaming() const { return is_streaming_; }
+
+  bool client_gone() const { return responder_.client_gone(); }
+  void on_client_gone(std::function<void()> callback) { responder_.on_client_gone(std::move(callback)); }
+
+ private:
+  Headers headers_for(std::string_view content_type, int status);
+
+  const RequestHead& head_;
+  std::string text_;
+  std::optional<Field> body_;
+  Responder& responder_;
+  Headers headers_;
+  bool is_streaming_ = false;
+};
+
+}  // namespace ruddle::server

@@ -1,0 +1,49 @@
+// The one request type. Each API reads its own fields into it, and the shared ones with the functions here.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "server/field.h"
+#include "server/served_model.h"
+
+namespace ruddle::server {
+
+inline constexpr int kMaxChoices = 128;  // For each prompt.
+inline constexpr int kMaxTopLogprobs = 20;
+
+// What the reply must match, as the request gave it.
+struct OutputFormat {
+  enum class Kind { kGbnf, kJsonSchema, kJsonObject };
+
+  Kind kind = Kind::kJsonObject;
+  Field source;  // The grammar's text or the schema, and the field to blame for it.
+};
+
+struct GenerationRequest {
+  std::vector<std::vector<Token>> prompts;
+  std::string prompt_field = "prompt";  // Named if a prompt is refused.
+  int choices = 1;                      // For each prompt. Each has a seed of its own.
+  // Copied for each choice, which then gets its prompt and constraint.
+  Request each;
+  std::optional<OutputFormat> format;
+  // Called for each choice. If it is empty, `format` is enforced as it stands.
+  std::function<std::shared_ptr<TokenConstraint>()> make_constraint;
+  bool stream = false;
+  bool include_usage = false;  // A stream ends with a chunk that has the usage.
+};
+
+// Reads what OpenAI's routes and llama-server's share: the token limit, n, stop, seed, sampling, logit_bias,
+// grammar, json_schema, response_format, stream and stream_options. It leaves the prompt, `model` and the
+// logprobs, whose fields differ by route. `end_tokens` end a reply, and `ignore_eos` bans them.
+GenerationRequest read_generation_fields(const Field& body, const ServedModel& model,
+                                         std::vector<Token> end_tokens);
+
+// A token id within the model's vocabulary.
+Token read_token(const Field& field, const ServedModel& model);
+
+}  // namespace ruddle::server

@@ -1,0 +1,29 @@
+// Each API is a file that adds its routes to one table.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/exchange.h"
+#include "server/served_model.h"
+
+namespace ruddle::server {
+
+struct Route {
+  std::string method;              // GET answers HEAD too.
+  std::vector<std::string> paths;  // One that ends in * stands for all that start so.
+  void (*handle)(Exchange&, ServedModels&) = nullptr;
+  bool is_public = false;  // Needs no API key.
+  Json (*error_body)(const ApiError&) = openai_error;
+};
+
+using Routes = std::vector<Route>;
+
+void add_status_routes(Routes& routes);
+void add_token_routes(Routes& routes);
+void add_completion_routes(Routes& routes);
+void add_llama_completion_routes(Routes& routes);
+
+Routes all_routes();
+
+}  // namespace ruddle::server

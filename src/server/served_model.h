@@ -1,0 +1,62 @@
+// A loaded model, with all that the APIs need to turn requests into its engine's.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "models/model.h"
+#include "server/field.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace ruddle::server {
+
+struct ServingOptions {
+  std::string name;  // What the APIs call the model.
+  std::string path;
+  Sampler sampler;  // For what a request leaves out.
+  bool random_seed = true;
+  int max_tokens = kUnlimited;  // For a request that sets no limit.
+  std::optional<std::string> template_file;
+  int max_queue = 0;  // Choices that may wait beyond those that the engine runs at once.
+  EngineOptions engine;
+};
+
+// Any thread may use it. Its members refer to each other, so it stays in place.
+struct ServedModel {
+  // Returns once the model is loaded.
+  ServedModel(Model opened, std::unique_ptr<Device> chosen, Plan plan, ServingOptions serving);
+  ServedModel(const ServedModel&) = delete;
+  ServedModel& operator=(const ServedModel&) = delete;
+
+  const ServingOptions options;
+  const int64_t created;  // Unix time.
+  const Model model;
+  const Tokenizer tokenizer;
+  const std::optional<ChatTemplate> chat_template;  // Base models have none.
+  const std::unique_ptr<Device> device;
+  Engine engine;
+  std::atomic<int> choices_in_flight = 0;
+};
+
+// What the server offers. A handler holds its model until it returns, so none is unloaded under a request.
+class ServedModels {
+ public:
+  void add(std::shared_ptr<ServedModel> model);
+  std::vector<std::shared_ptr<ServedModel>> all() const;
+  // For a request's `model`, which with one model may be anything. Gives a 503 while that is loading.
+  std::shared_ptr<ServedModel> find(const Field& name) const;
+  std::shared_ptr<ServedModel> default_model() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<std::shared_ptr<ServedModel>> models_;
+};
+
+}  // namespace ruddle::server
