@@ -1,8 +1,9 @@
 // What the Sample op computes, identically on every backend. Freestanding: GPU kernels include this too.
 //
-// In llama.cpp's order: bias and penalties, top-k, top-p, min-p, then a draw at the temperature. Each
-// filter is a threshold on the logit, so tokens tied at the edge all stay. The draw takes the largest
-// logit / temperature + Gumbel noise, which needs no sort and gives one token for one seed everywhere.
+// In llama.cpp's order: bias and penalties, the token mask, top-k, top-p, min-p, then a draw at the
+// temperature. Each filter is a threshold on the logit, so tokens tied at the edge all stay. The draw takes
+// the largest logit / temperature + Gumbel noise, which needs no sort and gives one token for one seed
+// everywhere.
 #pragma once
 
 #include <stdint.h>
@@ -31,6 +32,14 @@ struct LogitAdjustment {
   Token token;
   int32_t count;  // Its occurrences in the penalty window.
   float bias;     // -infinity bans it.
+};
+
+inline constexpr int kMostAlternatives = 20;
+
+// Under the model's own distribution: before bias, penalties, mask, filters and temperature.
+struct TokenLogProbability {
+  Token token;
+  float log_probability;
 };
 
 RUDDLE_INLINE float adjust_logit(float logit, int32_t count, float bias, const SamplingSettings& settings) {

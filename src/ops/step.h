@@ -53,6 +53,11 @@ struct Step {
     std::vector<LogitAdjustment> adjustments;
     // Counts the row's own token once more than `adjustments` does; see sampled_by_previous_step.
     bool penalize_row_token = false;
+    // Token t may be sampled if bit t % 32 of word t / 32 is set; missing words count as 0. Empty allows all.
+    // At most StepLimits::sequences outputs of a step have one.
+    std::vector<uint32_t> token_mask;
+    bool wants_log_probabilities = false;  // Needs wants_token.
+    int alternatives = 0;                  // At most kMostAlternatives.
   };
 
   std::vector<Token> tokens;  // One for each row.
@@ -64,6 +69,9 @@ struct StepResult {
   struct Output {
     Token token = 0;            // Where wanted.
     std::vector<float> logits;  // Where wanted: the whole row, before any adjustment.
+    float log_probability = 0;  // Where wanted: that of `token`.
+    // The likeliest tokens, best first and the lowest id among equals. None has a probability of 0.
+    std::vector<TokenLogProbability> alternatives;
   };
   std::vector<Output> outputs;
 };
