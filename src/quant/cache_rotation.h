@@ -30,8 +30,13 @@ constexpr int odd_factor(int head_size) { return head_size / (head_size & -head_
 // Channel c changes sign if bit c / kSignLanes % 32 of rotation_signs(round, c % kSignLanes) is set.
 inline constexpr int kSignLanes = 16;
 
+// A head with one huge channel comes out as the spectrum of the second round's signs, wherever that channel
+// is. With most signs, that fits the codebooks badly at some head size, with up to 80% more error. This seed
+// had the least error, at its worst head size and codebook, of 600,000 that were tried on such heads.
+inline constexpr uint32_t kSignSeed = 34790657;
+
 RUDDLE_INLINE constexpr uint32_t rotation_signs(int round, int lane) {
-  uint32_t x = static_cast<uint32_t>(round * kSignLanes + lane + 1) * 0x9E3779B9U;
+  uint32_t x = (kSignSeed + static_cast<uint32_t>(round * kSignLanes + lane)) * 0x9E3779B9U;
   x = (x ^ (x >> 16)) * 0x85EBCA6BU;
   return x ^ (x >> 13);
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+
 namespace ruddle::cpu {
 namespace {
 
@@ -18,6 +20,10 @@ CpuBackend::CpuBackend(const Program& program, const StepLimits& limits, const K
       projections_(program, limits, kernels, pool_, vectors_),
       attention_(program, kernels, pool_),
       sampler_(kernels) {
+  for (const CacheLayer& layer : program.cache_layers) {
+    if (layer.compressed() || layer.shared_value_size > 0 || !layer.key_offsets.empty() || !layer.key_scales.empty())
+      fail("the cpu device has only a plain f16 cache; use --device reference");
+  }
   for (const Rope& rope : program.ropes) rotations_.emplace_back(rotation_values(rope, limits.rows));
 }
 
@@ -76,7 +82,7 @@ void CpuBackend::execute(const RopeStore& op) {
       kernels_.rotate(rotation, values);
     }
     const Row& row = rows()[index];
-    Half* page = cache_page(op.cache_layer, row.page());
+    Half* page = reinterpret_cast<Half*>(cache().head(op.cache_layer, PagePoolKind::kMain, row.page(), 0));
     for (int head = 0; head < kv_heads; ++head) {
       const float* key = qkv.row(index) + (op.heads + head) * head_size;
       kernels_.store_in_page(key, key + kv_heads * head_size, head_size, row.position % kPageTokens,
@@ -86,7 +92,7 @@ void CpuBackend::execute(const RopeStore& op) {
 }
 
 void CpuBackend::execute(const Attention& op) {
-  attention_.run({op, program().cache_layers[op.cache_layer], cache_page(op.cache_layer, 0),
+  attention_.run({op, program().cache_layers[op.cache_layer], reinterpret_cast<Half*>(cache().head(op.cache_layer, PagePoolKind::kMain, 0, 0)),
                   activations(op.query), activations(op.out)},
                  step());
 }

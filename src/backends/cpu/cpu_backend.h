@@ -17,6 +17,8 @@ class CpuBackend final : public HostBackend {
 
   static Footprint footprint(const Program& program, const StepLimits& limits, int threads);
 
+  std::string page_layout() const override { return "cpu-1"; }
+
  private:
   void begin_step() override;
   void execute(const Project& op) override;

@@ -2,4 +2,5 @@ ruddle_library(host
   SOURCES
     host_backend.cpp
     host_bandwidth.cpp
+    host_cache.cpp
   USES ruddle_ops)

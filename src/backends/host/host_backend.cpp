@@ -13,30 +13,21 @@ size_t buffer_values(const Buffer& buffer, const StepLimits& limits) {
          (buffer.rows == Buffer::Rows::kTokens ? limits.rows : limits.outputs);
 }
 
-size_t page_values(const CacheLayer& layer) {
-  return size_t{2} * layer.kv_heads * kPageTokens * layer.head_size;
-}
-
 }  // namespace
 
 Footprint host_footprint(const Program& program, const StepLimits& limits) {
   Footprint footprint;
   for (const Weight* weight : program.weights()) footprint.weights_bytes += weight->bytes();
-  for (const CacheLayer& layer : program.cache_layers) {
-    footprint.cache_bytes += page_values(layer) * limits.pages * sizeof(Half);
-  }
+  footprint.cache_bytes = HostCache::bytes_for(program, limits);
   for (const Buffer& buffer : program.buffers)
     footprint.scratch_bytes += buffer_values(buffer, limits) * sizeof(float);
   return footprint;
 }
 
 HostBackend::HostBackend(const Program& program, const StepLimits& limits)
-    : program_(program), limits_(limits) {
+    : program_(program), limits_(limits), cache_(program, limits) {
   for (const Buffer& buffer : program.buffers)
     buffers_.emplace_back(buffer_values(buffer, limits) * sizeof(float));
-  for (const CacheLayer& layer : program.cache_layers) {
-    cache_layers_.emplace_back(page_values(layer) * limits.pages * sizeof(Half));
-  }
 }
 
 void HostBackend::submit(const Step& step) {
@@ -77,16 +68,13 @@ Activations HostBackend::activations(BufferId buffer) const {
   return {reinterpret_cast<float*>(buffers_[buffer].data()), static_cast<int>(count), shape.width};
 }
 
-Half* HostBackend::cache_page(int cache_layer, PageId page) const {
-  return reinterpret_cast<Half*>(cache_layers_[cache_layer].data()) +
-         page * page_values(program_.cache_layers[cache_layer]);
-}
-
 void HostBackend::list_rows() {
   rows_.clear();
   for (const Step::Sequence& sequence : step_->sequences) {
     const int end = sequence.first_position + sequence.rows;
     RUDDLE_INVARIANT(end <= std::ssize(sequence.pages) * kPageTokens);
+    RUDDLE_INVARIANT(sequence.recent_pages.empty() ||
+                     end <= (sequence.first_recent_page + std::ssize(sequence.recent_pages)) * kPageTokens);
     for (int position = sequence.first_position; position < end; ++position) {
       Token token = step_->tokens.at(rows_.size());
       // sampled_by_previous_step is its own inverse.

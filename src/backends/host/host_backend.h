@@ -6,12 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "backends/host/host_cache.h"
 #include "base/system_memory.h"
 #include "ops/backend.h"
 
 namespace ruddle {
 
-// The weights, an f16 cache and the Program's buffers.
+// The weights, the cache and the Program's buffers.
 Footprint host_footprint(const Program& program, const StepLimits& limits);
 
 // A buffer's rows in the current step.
@@ -27,6 +28,13 @@ class HostBackend : public Backend {
  public:
   void submit(const Step& step) final;
   StepResult collect() final;
+  size_t page_bytes(PagePoolKind pool) const final { return cache_.page_bytes(pool); }
+  void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes) final {
+    cache_.read_page(pool, page, bytes);
+  }
+  void write_page(PagePoolKind pool, PageId page, std::span<const std::byte> bytes) final {
+    cache_.write_page(pool, page, bytes);
+  }
   void write_buffer(BufferId buffer, std::span<const float> values) final;
   std::vector<float> read_buffer(BufferId buffer, int rows) final;
 
@@ -37,6 +45,7 @@ class HostBackend : public Backend {
     const Step::Sequence* sequence;
 
     PageId page() const { return sequence->pages[position / kPageTokens]; }
+    PageId exact_page() const { return sequence->exact_copy_of(position / kPageTokens); }
   };
 
   HostBackend(const Program& program, const StepLimits& limits);
@@ -54,8 +63,7 @@ class HostBackend : public Backend {
   const Step& step() const { return *step_; }
   const std::vector<Row>& rows() const { return rows_; }
   Activations activations(BufferId buffer) const;
-  // 2 * kv_heads * kPageTokens * head_size values, in an order of the backend's choice.
-  Half* cache_page(int cache_layer, PageId page) const;
+  const HostCache& cache() const { return cache_; }
 
  private:
   void list_rows();
@@ -67,7 +75,7 @@ class HostBackend : public Backend {
   const Program& program_;
   StepLimits limits_;
   std::deque<ReservedMemory> buffers_;
-  std::deque<ReservedMemory> cache_layers_;
+  HostCache cache_;
   const Step* step_ = nullptr;  // Valid during submit().
   std::vector<Row> rows_;
   std::vector<Token> sampled_;  // By the latest step.

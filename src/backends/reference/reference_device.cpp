@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "backends/host/host_backend.h"
 #include "backends/host/host_bandwidth.h"
 #include "backends/reference/reference_sampler.h"
 #include "base/cpu_features.h"
+#include "quant/cache_codec.h"
 
 namespace ruddle {
 namespace {
@@ -63,9 +65,63 @@ void turn(const Rope& rope, int position, float* values, int heads, int head_siz
   }
 }
 
+// Brings a key or a query into the basis that the cache keeps keys in.
+void prepare_key(const CacheLayer& layer, int kv_head, std::span<float> key) {
+  for (size_t i = 0; i < key.size(); ++i) {
+    if (!layer.key_offsets.empty()) key[i] -= layer.key_offsets[kv_head * key.size() + i];
+    if (!layer.key_scales.empty()) key[i] /= layer.key_scales[kv_head * key.size() + i];
+  }
+  if (is_compressed(layer.key_type)) rotate_head(key);
+}
+
+void prepare_query(const CacheLayer& layer, int kv_head, std::span<float> query) {
+  if (!layer.key_scales.empty()) {
+    for (size_t i = 0; i < query.size(); ++i) query[i] *= layer.key_scales[kv_head * query.size() + i];
+  }
+  if (is_compressed(layer.key_type)) rotate_head(query);
+}
+
+// Where a KV head's key and value of one position are. They are the same if V is shared.
+struct Slot {
+  HeadFormat format;
+  std::byte* key;
+  std::byte* value;
+};
+
+// One query's softmax over positions that come one at a time.
+class WeightedSum {
+ public:
+  explicit WeightedSum(int head_size) : sums_(head_size) {}
+
+  void add(double score, std::span<const float> value) {
+    if (score > best_) {
+      const double shrink = std::exp(best_ - score);
+      total_ *= shrink;
+      for (double& sum : sums_) sum *= shrink;
+      best_ = score;
+    }
+    const double weight = std::exp(score - best_);
+    total_ += weight;
+    for (size_t i = 0; i < sums_.size(); ++i) sums_[i] += weight * value[i];
+  }
+
+  std::vector<float> mean() const {
+    std::vector<float> values(sums_.size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(sums_[i] / total_);
+    return values;
+  }
+
+ private:
+  double best_ = std::numeric_limits<double>::lowest();
+  double total_ = 0;
+  std::vector<double> sums_;
+};
+
 class ReferenceBackend final : public HostBackend {
  public:
   ReferenceBackend(const Program& program, const StepLimits& limits) : HostBackend(program, limits) {}
+
+  std::string page_layout() const override { return "reference-1"; }
 
  private:
   std::vector<float> normed_input(BufferId buffer, const std::optional<RmsNorm>& norm) const {
@@ -75,11 +131,20 @@ class ReferenceBackend final : public HostBackend {
     return values;
   }
 
-  // [2 * kv_heads][head_size]: the keys, then the values.
-  Half* cache_slot(int cache_layer, const Step::Sequence& sequence, int position) const {
-    const CacheLayer& layer = program().cache_layers[cache_layer];
-    return cache_page(cache_layer, sequence.pages[position / kPageTokens]) +
-           position % kPageTokens * 2 * layer.kv_heads * layer.head_size;
+  // A head's part of a page is [positions][key, value].
+  Slot slot(int cache_layer, PagePoolKind pool, PageId page, int kv_head, int position) const {
+    const HeadFormat format(program().cache_layers[cache_layer], pool);
+    std::byte* key = cache().head(cache_layer, pool, page, kv_head) +
+                     position % kPageTokens * (format.key_bytes + format.value_bytes);
+    return {format, key, format.value_bytes == 0 ? key : key + format.key_bytes};
+  }
+
+  Slot slot_seen_by(const Row& row, int cache_layer, int kv_head, int position) const {
+    const Step::Sequence& sequence = *row.sequence;
+    const int page = position / kPageTokens;
+    return program().cache_layers[cache_layer].compressed() && sequence.sees_exact_copy(row.position, page)
+               ? slot(cache_layer, PagePoolKind::kExact, sequence.exact_copy_of(page), kv_head, position)
+               : slot(cache_layer, PagePoolKind::kMain, sequence.pages[page], kv_head, position);
   }
 
   void execute(const Project& op) override {
@@ -120,45 +185,60 @@ class ReferenceBackend final : public HostBackend {
       apply_norm(op.query_norm, queries, op.heads);
       apply_norm(op.key_norm, keys, kv_heads);
       turn(program().ropes[op.rope], row.position, queries, op.heads + kv_heads, head_size);
-      Half* slot = cache_slot(op.cache_layer, *row.sequence, row.position);
-      for (int i = 0; i < 2 * kv_heads * head_size; ++i) slot[i] = to_half(keys[i]);
+      for (int head = 0; head < op.heads; ++head)
+        prepare_query(layer, head / (op.heads / kv_heads), std::span(queries + head * head_size, head_size));
+      for (int head = 0; head < kv_heads; ++head) store(op.cache_layer, row, head, keys + head * head_size);
     }
+  }
+
+  void store(int cache_layer, const Row& row, int kv_head, float* key_in_row) const {
+    const CacheLayer& layer = program().cache_layers[cache_layer];
+    const std::span key(key_in_row, layer.head_size);
+    prepare_key(layer, kv_head, key);
+    std::span<float> value;
+    if (layer.shared_value_size == 0) {
+      value = std::span(key_in_row + layer.kv_heads * layer.head_size, layer.head_size);
+      if (is_compressed(layer.value_type)) rotate_head(value);
+    }
+    const auto write = [&](PagePoolKind pool, PageId page) {
+      const Slot place = slot(cache_layer, pool, page, kv_head, row.position);
+      encode_head(place.format.key_type, key, place.key);
+      if (!value.empty()) encode_head(place.format.value_type, value, place.value);
+    };
+    write(PagePoolKind::kMain, row.page());
+    if (layer.compressed() && row.exact_page() != kNoPage) write(PagePoolKind::kExact, row.exact_page());
   }
 
   void execute(const Attention& op) override {
     for (int row = 0; row < std::ssize(rows()); ++row) {
-      for (int head = 0; head < op.heads; ++head) attend(op, row, head);
+      for (int head = 0; head < program().cache_layers[op.cache_layer].kv_heads; ++head) attend(op, row, head);
     }
   }
 
-  void attend(const Attention& op, int row, int head) const {
+  void attend(const Attention& op, int row, int kv_head) const {
     const CacheLayer& layer = program().cache_layers[op.cache_layer];
-    const int kv_heads = layer.kv_heads, head_size = layer.head_size;
-    const int kv_head = head / (op.heads / kv_heads);
-    const Step::Sequence& sequence = *rows()[row].sequence;
+    const int head_size = layer.head_size;
+    const int group = op.heads / layer.kv_heads;
     const int end = rows()[row].position + 1;
     const int begin = op.window > 0 ? std::max(end - op.window, 0) : 0;
 
-    const float* query = activations(op.query).row(row) + head * head_size;
-    std::vector<double> scores(end - begin);
+    const float* queries = activations(op.query).row(row) + kv_head * group * head_size;
+    std::vector sums(group, WeightedSum(head_size));
+    std::vector<float> key(head_size), value(head_size);
     for (int position = begin; position < end; ++position) {
-      const Half* key = cache_slot(op.cache_layer, sequence, position) + kv_head * head_size;
-      double sum = 0;
-      for (int i = 0; i < head_size; ++i) sum += double{query[i]} * to_float(key[i]);
-      scores[position - begin] = sum * op.scale;
+      const Slot place = slot_seen_by(rows()[row], op.cache_layer, kv_head, position);
+      decode_head(place.format.key_type, place.key, key);
+      decode_head(place.format.value_type, place.value, value);
+      for (int head = 0; head < group; ++head)
+        sums[head].add(dot(queries + head * head_size, key.data(), head_size) * op.scale, value);
     }
 
-    const double best = std::ranges::max(scores);
-    double total = 0;
-    std::vector<double> sums(head_size);
-    for (int position = begin; position < end; ++position) {
-      const Half* value = cache_slot(op.cache_layer, sequence, position) + (kv_heads + kv_head) * head_size;
-      const double weight = std::exp(scores[position - begin] - best);
-      total += weight;
-      for (int i = 0; i < head_size; ++i) sums[i] += weight * to_float(value[i]);
+    float* out = activations(op.out).row(row) + kv_head * group * layer.value_size();
+    for (const WeightedSum& sum : sums) {
+      std::vector<float> mean = sum.mean();
+      if (is_compressed(layer.value_type)) rotate_head_back(mean);
+      out = std::copy_n(mean.begin(), layer.value_size(), out);
     }
-    float* out = activations(op.out).row(row) + head * head_size;
-    for (int i = 0; i < head_size; ++i) out[i] = static_cast<float>(sums[i] / total);
   }
 
   Token pick_token(std::span<const float> logits, const Step::Output& output) override {
