@@ -21,7 +21,7 @@ struct BenchFlags {
   std::vector<std::optional<int>> gpu_layers = {std::nullopt};
   std::vector<int> threads = {0};
   std::vector<gpu::GpuOptions::Operands> gpu_operands = {gpu::GpuOptions::Operands::kBest};
-  std::vector<std::string> cache_types;  // Only checked, as there is one type.
+  CacheTypeLists cache_types;
   int repeats = 5;
   bool skip_warm_up = false;
   BenchReport::Format format = BenchReport::Format::kMarkdown;
@@ -43,8 +43,7 @@ void BenchFlags::add_to(CommandLine& line) {
   line.add_list("-dev,--device", devices, parse_device_id, "Each of auto, cpu, reference, hip:N or cuda:N");
   line.add_list("-ngl,--n-gpu-layers", gpu_layers, parse_gpu_layers, "0 for the CPU, 99 or all for the GPU");
   line.add_list("-t,--threads", threads, parse_threads, "CPU threads");
-  line.add_list("-ctk,--cache-type-k", cache_types, parse_cache_type, "auto or f16");
-  line.add_list("-ctv,--cache-type-v", cache_types, parse_cache_type, "auto or f16");
+  cache_types.add_to(line);
   line.add_list("--gpu-operands", gpu_operands, parse_gpu_operands, "Each of auto, f16 or int8");
   line.add("-c,--ctx-size", model.plan.context, IntWithin{0, kMaxContext}, "Context; by default just enough");
   line.add("-r,--repetitions", repeats, IntWithin{1}, "Repeats of each test (default 5)");
@@ -83,16 +82,17 @@ std::vector<DeviceOptions> BenchFlags::device_options() const {
   return all;
 }
 
-// One plan that holds every test, so that the model loads once for each device.
-Plan plan_for_all(const std::vector<BenchTest>& tests, ModelFlags flags, const Model& model,
-                  const Device& device) {
+// One plan that holds every test, so that the model loads once for each device and cache.
+Plan plan_for_all(const std::vector<BenchTest>& tests, ModelFlags flags, const CacheOptions& cache,
+                  Model& model, const Device& device) {
   int longest = 0;
   flags.batch.reset();  // The tests have taken it into account.
   flags.plan.micro_batch = 1;
+  flags.plan.cache = cache;
   for (const BenchTest& test : tests) {
     longest = std::max(longest, test.depth + test.tokens());
     flags.plan.sequences = std::max(flags.plan.sequences, test.streams);
-    flags.plan.micro_batch = std::max({flags.plan.micro_batch, test.micro_batch, test.streams});
+    flags.plan.micro_batch = std::max({*flags.plan.micro_batch, test.micro_batch, test.streams});
   }
   flags.plan.context = flags.plan.context.value_or(longest);
   Plan plan = flags.plan_for(model, device);
@@ -108,25 +108,35 @@ void bench_command(CommandLine& line) {
   line.parse();
   const std::vector<BenchTest> tests = flags.tests();
   if (tests.empty()) fail_usage("-p and -n are both 0, which leaves nothing to time");
+  const std::vector<CacheOptions> caches = flags.cache_types.settings(flags.model.plan.cache);
 
-  const Model model = flags.model.open_model();
+  Model model = flags.model.open_model();
   BenchReport report(flags.format, model);
   for (const DeviceOptions& options : flags.device_options()) {
     const std::unique_ptr<Device> device = open_device(options, model.info().layers);
-    const Plan plan = plan_for_all(tests, flags.model, model, *device);
-    const BenchSetup setup{.device = device->info(),
-                           .threads = options.threads > 0 ? options.threads : default_thread_count(),
-                           .gpu_operands = name_of(options.gpu.prefill_operands),
-                           .read_bandwidth = device->measure_read_bandwidth()};
+    // All are planned first, so that a refusal doesn't come after minutes of timing.
+    std::vector<Plan> plans;
+    plans.reserve(caches.size());
+    for (const CacheOptions& cache : caches)
+      plans.push_back(plan_for_all(tests, flags.model, cache, model, *device));
+    BenchSetup setup{.device = device->info(),
+                     .threads = options.threads > 0 ? options.threads : default_thread_count(),
+                     .gpu_operands = name_of(options.gpu.prefill_operands),
+                     .read_bandwidth = device->measure_read_bandwidth()};
     log_info("{} reads {:.1f} GB/s", describe(setup.device), setup.read_bandwidth / 1e9);
 
-    const std::unique_ptr<Backend> backend = load_backend(model.program(), *device, plan);
-    BenchRunner runner(*backend, plan.limits, model.program().sample()->choices);
-    for (const BenchTest& test : tests) {
-      report.add(setup, test, runner.measure(test, flags.repeats, !flags.skip_warm_up));
+    for (const Plan& plan : plans) {
+      setup.cache_types = plan.cache_types;
+      setup.f16_window = plan.limits.exact_pages > 0;
+      model.set_cache_layers(plan.cache_layers);
+      const std::unique_ptr<Backend> backend = load_backend(model.program(), *device, plan);
+      BenchRunner runner(*backend, plan.limits, model.program().sample()->choices);
+      for (const BenchTest& test : tests) {
+        report.add(setup, test, runner.measure(test, flags.repeats, !flags.skip_warm_up));
+      }
+      if (runner.saw_broken_logits())
+        log_warning("some logits were NaN or infinite, so these timings are suspect");
     }
-    if (runner.saw_broken_logits())
-      log_warning("some logits were NaN or infinite, so these timings are suspect");
   }
   report.finish();
 }

@@ -7,7 +7,7 @@
 
 #include "cli/bench_runner.h"
 #include "models/model.h"
-#include "ops/backend.h"
+#include "placement/plan.h"
 
 namespace ruddle::cli {
 
@@ -16,6 +16,8 @@ struct BenchSetup {
   DeviceInfo device;
   int threads = 0;
   std::string_view gpu_operands;
+  CacheTypes cache_types;
+  bool f16_window = false;
   double read_bandwidth = 0;  // Bytes a second.
 };
 

@@ -12,7 +12,6 @@ namespace {
 
 // Enough for a GPU to record its decode step and replay it.
 constexpr int kWarmUpTokens = 4;
-constexpr int kF16Bytes = 2;
 
 }  // namespace
 
@@ -26,7 +25,9 @@ double decode_step_bytes(const Program& program, const BenchTest& test) {
       const CacheLayer& layer = program.cache_layers[attention->cache_layer];
       const double seen =
           attention->window > 0 ? std::min<double>(mean_length, attention->window) : mean_length;
-      bytes += test.streams * seen * 2 * layer.kv_heads * layer.head_size * kF16Bytes;
+      size_t head_bytes = cached_vector_bytes(layer.key_type, layer.head_size);
+      if (layer.shared_value_size == 0) head_bytes += cached_vector_bytes(layer.value_type, layer.head_size);
+      bytes += test.streams * seen * layer.kv_heads * static_cast<double>(head_bytes);
     }
   }
   return bytes;
@@ -105,9 +106,23 @@ void BenchRunner::append(Step& step, const Stretch& stretch, bool samples) {
   std::vector<PageId> pages(ceil_div(end, kPageTokens));
   std::iota(pages.begin(), pages.end(), stretch.stream * limits_.pages_per_sequence);
   step.sequences.push_back({stretch.tokens, stretch.first_position, std::move(pages)});
+  if (limits_.exact_pages > 0) add_exact_pages(step);
   for (int i = 0; i < stretch.tokens; ++i) step.tokens.push_back(any_token_(random_));
   if (samples) step.outputs.push_back({.row = static_cast<int>(step.tokens.size()) - 1});
   filled_[stretch.stream] = std::max(filled_[stretch.stream], end);
+}
+
+// Each step deals the pool out afresh, since stale keys and values take as long to read as the right ones.
+void BenchRunner::add_exact_pages(Step& step) {
+  if (step.sequences.size() == 1) next_exact_page_ = 0;
+  if (next_exact_page_ == limits_.exact_pages) return;
+  Step::Sequence& sequence = step.sequences.back();
+  sequence.exact_first_page = next_exact_page_++;
+  const int pages = static_cast<int>(sequence.pages.size());
+  sequence.first_recent_page = std::max({1, sequence.first_position / kPageTokens - kRecentPages + 1,
+                                         pages - (limits_.exact_pages - next_exact_page_)});
+  for (int page = sequence.first_recent_page; page < pages; ++page)
+    sequence.recent_pages.push_back(next_exact_page_++);
 }
 
 void BenchRunner::collect() {

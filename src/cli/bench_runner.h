@@ -42,6 +42,7 @@ class BenchRunner {
   void run(const BenchTest& test);
   void prefill(const std::vector<Stretch>& stretches, int micro_batch);
   void append(Step& step, const Stretch& stretch, bool samples);
+  void add_exact_pages(Step& step);
   void collect();
 
   Backend& backend_;
@@ -49,6 +50,7 @@ class BenchRunner {
   std::mt19937 random_;
   std::uniform_int_distribution<Token> any_token_;
   std::vector<int> filled_;  // [stream]: the positions that hold keys and values
+  PageId next_exact_page_ = 0;
   bool saw_broken_logits_ = false;
 };
 

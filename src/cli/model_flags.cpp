@@ -27,6 +27,26 @@ void add_switch_off(CommandLine& line, std::string_view names, bool& value, std:
   line.add_handler(names, [&value](std::string_view) { value = false; }, std::move(help)).takes_value = false;
 }
 
+constexpr std::string_view kCacheTypeNames = "auto, f16, q8_0, q4_0, turbo4, turbo3 or turbo2";
+
+std::optional<CacheType> parse_cache_type(std::string_view text) {
+  if (text == "auto") return std::nullopt;
+  if (const std::optional<CacheType> type = cache_type_from_name(text)) return type;
+  fail("the cache type '{}' isn't supported; use {}", text, kCacheTypeNames);
+}
+
+// "turbo3" or "q8_0/turbo3".
+CacheOptions parse_cache_types(std::string_view text) {
+  const size_t slash = text.find('/');
+  return {.key_type = parse_cache_type(text.substr(0, slash)),
+          .value_type = parse_cache_type(slash == std::string_view::npos ? text : text.substr(slash + 1))};
+}
+
+void take_types(CacheOptions& options, const CacheOptions& from) {
+  options.key_type = from.key_type;
+  options.value_type = from.value_type;
+}
+
 }  // namespace
 
 // As in llama.cpp, -1 is automatic, like 0.
@@ -35,11 +55,6 @@ int parse_threads(std::string_view text) { return std::max(IntWithin{-1, 1024}(t
 std::optional<int> parse_gpu_layers(std::string_view text) {
   if (text == "auto" || text == "-1") return std::nullopt;
   return text == "all" ? std::numeric_limits<int>::max() : IntWithin{0}(text);
-}
-
-std::string parse_cache_type(std::string_view text) {
-  if (text != "auto" && text != "f16") fail("the cache type '{}' isn't supported; use f16 or auto", text);
-  return "f16";
 }
 
 Operands parse_gpu_operands(std::string_view text) {
@@ -54,7 +69,38 @@ std::string_view name_of(Operands operands) {
   return operands == Operands::kF16 ? "f16" : "int8";
 }
 
+void CacheTypeLists::add_to(CommandLine& line) {
+  line.add_list("-ctk,--cache-type-k", keys, parse_cache_type,
+                fmt::format("Keys: each of {}", kCacheTypeNames));
+  line.add_list("-ctv,--cache-type-v", values, parse_cache_type, "Values: each of the same, with each -ctk");
+  line.add_list("-ct,--cache-type", pairs, parse_cache_types, "Both together, such as turbo3,q8_0/turbo4");
+}
+
+std::vector<CacheOptions> CacheTypeLists::settings(const CacheOptions& base) const {
+  if (!pairs.empty() && !(keys.empty() && values.empty()))
+    fail_usage("-ct names the types of both keys and values; drop it, or drop -ctk and -ctv");
+  std::vector<CacheOptions> all;
+  for (const CacheOptions& pair : pairs) take_types(all.emplace_back(base), pair);
+  if (!all.empty()) return all;
+  const std::vector<std::optional<CacheType>> automatic(1);
+  for (const auto& key : keys.empty() ? automatic : keys) {
+    for (const auto& value : values.empty() ? automatic : values)
+      take_types(all.emplace_back(base), {key, value});
+  }
+  return all;
+}
+
 void ModelFlags::add_to(CommandLine& line) {
+  add_all_but_cache_types_to(line);
+  line.add("-ctk,--cache-type-k", plan.cache.key_type, parse_cache_type,
+           fmt::format("Keys: {}", kCacheTypeNames));
+  line.add("-ctv,--cache-type-v", plan.cache.value_type, parse_cache_type, "Values: the same choices");
+  line.add_handler(
+      "-ct,--cache-type", [this](std::string_view text) { take_types(plan.cache, parse_cache_types(text)); },
+      "Both together, such as turbo3 or q8_0/turbo4");
+}
+
+void ModelFlags::add_all_but_cache_types_to(CommandLine& line) {
   add_single_valued_to(line);
   line.add("-dev,--device", device.device, parse_device_id, "auto, cpu, reference, hip:N or cuda:N");
   line.add("-ngl,--n-gpu-layers,--gpu-layers", device.gpu_layers, parse_gpu_layers,
@@ -63,8 +109,6 @@ void ModelFlags::add_to(CommandLine& line) {
   line.add("-c,--ctx-size", plan.context, IntWithin{0, kMaxContext},
            "Context in tokens; 0 is the trained length");
   line.add("-ub,--ubatch-size", plan.micro_batch, kMicroBatch, "Most tokens in one step (default 512)");
-  line.add_handler("-ctk,--cache-type-k", parse_cache_type, "auto or f16");
-  line.add_handler("-ctv,--cache-type-v", parse_cache_type, "auto or f16");
   line.add("--gpu-operands", device.gpu.prefill_operands, parse_gpu_operands,
            "What the GPU multiplies prompts in: auto, f16 or int8");
 }
@@ -77,6 +121,7 @@ void ModelFlags::add_single_valued_to(CommandLine& line) {
   line.add("--mlock", file.mapping.mlock, "Keep the model from being paged out");
   add_switch_off(line, "--no-mmap", file.mapping.mmap, "Read the file into memory rather than mapping it");
   add_switch_off(line, "--no-graphs", device.gpu.record_steps, "Launch GPU kernels one at a time");
+  add_switch_off(line, "--no-f16-window", plan.cache.f16_window, "Compress the first and latest tokens too");
   line.add_repeated("--override-kv", file.overrides, "Replace a metadata value: KEY=TYPE:VALUE");
 }
 
@@ -85,16 +130,18 @@ Model ModelFlags::open_model() const { return Model(Gguf(resolve_model(model), f
 PlacedModel ModelFlags::place(Model opened) const {
   std::unique_ptr<Device> chosen = open_device(device, opened.info().layers);
   Plan made = plan_for(opened, *chosen);
-  log_info("{}: {} on {}, context {}, {} in all", printable(opened.info().name), opened.info().description,
-           describe(chosen->info()), made.context, format_bytes(made.devices.front().footprint.total()));
+  log_info("{}: {} on {}, context {}, {} cache, {} in all", printable(opened.info().name),
+           opened.info().description, describe(chosen->info()), made.context, made.cache_types.name(),
+           format_bytes(made.devices.front().footprint.total()));
   return {std::move(opened), std::move(chosen), std::move(made)};
 }
 
-Plan ModelFlags::plan_for(const Model& opened, const Device& chosen) const {
+Plan ModelFlags::plan_for(Model& opened, const Device& chosen) const {
   PlanOptions options = plan;
-  options.micro_batch = std::min(plan.micro_batch, batch.value_or(plan.micro_batch));
+  if (batch && *batch < plan.micro_batch.value_or(kDefaultMicroBatch)) options.micro_batch = batch;
   Plan made = make_plan(opened.program(), opened.info().trained_context, chosen, options);
   for (const std::string& note : made.notes) log_warning("{}", note);
+  opened.set_cache_layers(made.cache_layers);
   return made;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cli/command_line.h"
 #include "models/model.h"
@@ -17,9 +18,19 @@ namespace ruddle::cli {
 int parse_threads(std::string_view text);
 inline constexpr IntWithin kMicroBatch{1, kMaxMicroBatch};
 std::optional<int> parse_gpu_layers(std::string_view text);
-std::string parse_cache_type(std::string_view text);
 gpu::GpuOptions::Operands parse_gpu_operands(std::string_view text);
 std::string_view name_of(gpu::GpuOptions::Operands operands);
+
+// -ctk, -ctv and -ct as comma lists.
+struct CacheTypeLists {
+  std::vector<std::optional<CacheType>> keys;
+  std::vector<std::optional<CacheType>> values;
+  std::vector<CacheOptions> pairs;
+
+  void add_to(CommandLine& line);
+  // `base` with each of the pairs, or else with each combination of keys and values.
+  std::vector<CacheOptions> settings(const CacheOptions& base) const;
+};
 
 // A model with its device and its plan, ready to load.
 struct PlacedModel {
@@ -36,13 +47,16 @@ struct ModelFlags {
   std::optional<int> batch;
 
   void add_to(CommandLine& line);
+  // For a command that has CacheTypeLists instead.
+  void add_all_but_cache_types_to(CommandLine& line);
   // Those that take one value in `bench` too.
   void add_single_valued_to(CommandLine& line);
 
   Model open_model() const;
   // Chooses the device, makes the plan and logs both.
   PlacedModel place(Model opened) const;
-  Plan plan_for(const Model& opened, const Device& chosen) const;
+  // Gives the model the plan's cache layers too.
+  Plan plan_for(Model& opened, const Device& chosen) const;
 };
 
 // A text file without its last line break, as llama.cpp reads prompts. "-" is standard input.

@@ -25,8 +25,9 @@ void print_json(const Model& model, const Plan& plan) {
   const nlohmann::ordered_json json = {{"model", model.info().description},
                                        {"context", plan.context},
                                        {"micro_batch", plan.limits.rows},
-                                       {"cache_type_k", "f16"},
-                                       {"cache_type_v", "f16"},
+                                       {"cache_type_k", cache_format(plan.cache_types.key).name},
+                                       {"cache_type_v", cache_format(plan.cache_types.value).name},
+                                       {"exact_pages", plan.limits.exact_pages},
                                        {"notes", plan.notes},
                                        {"devices", devices},
                                        {"tensors", tensors}};
@@ -36,7 +37,10 @@ void print_json(const Model& model, const Plan& plan) {
 void print_table(const Model& model, const Plan& plan) {
   fmt::print("{}: {}, {} layers\n", printable(model.info().name), model.info().description,
              model.info().layers);
-  fmt::print("context {}, f16 cache, micro-batch {}\n\n", plan.context, plan.limits.rows);
+  const int exact_tokens = plan.limits.exact_pages * kPageTokens;
+  fmt::print("context {}, {} cache{}, micro-batch {}\n\n", plan.context, plan.cache_types.name(),
+             exact_tokens > 0 ? fmt::format(" with room for {} tokens at f16", exact_tokens) : "",
+             plan.limits.rows);
   constexpr std::string_view kRow = "{:>10}  {:>10}  {:>10}  {:>10}  {:>10}  {}\n";
   fmt::print(kRow, "weights", "cache", "scratch", "total", "budget", "device");
   for (const auto& [device, budget_bytes, footprint] : plan.devices) {
@@ -62,7 +66,7 @@ void plan_command(CommandLine& line) {
 
   flags.file.mapping = {};  // Reading or locking the weights would be for nothing.
   flags.device.self_test = false;
-  const Model model = flags.open_model();
+  Model model = flags.open_model();
   if (device) {
     check_gpu_layers(flags.device.gpu_layers, model.info().layers);
   } else {

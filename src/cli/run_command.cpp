@@ -206,6 +206,10 @@ void run_command(CommandLine& line) {
   line.parse();
   flags.check();
   if (flags.prompt_file) flags.prompt = read_prompt_file(*flags.prompt_file);
+  if (flags.prompt_file && flags.prompt->empty() && !flags.raw) {
+    fail("{} is empty; put the prompt in it, or drop -f to chat",
+         *flags.prompt_file == "-" ? "standard input" : *flags.prompt_file);
+  }
   if (flags.system_prompt_file) flags.system_prompt = read_prompt_file(*flags.system_prompt_file);
 
   Model model = flags.model.open_model();

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "formats/gguf.h"
 #include "ops/program.h"
@@ -44,6 +46,9 @@ class Model {
   const ModelInfo& info() const { return info_; }
   const Program& program() const { return program_; }
   const SamplingDefaults& sampling_defaults() const { return sampling_defaults_; }
+
+  // As a plan chose them. Only while the program isn't loaded.
+  void set_cache_layers(std::vector<CacheLayer> layers) { program_.cache_layers = std::move(layers); }
 
  private:
   Gguf gguf_;

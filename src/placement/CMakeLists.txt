@@ -1,5 +1,6 @@
 ruddle_library(placement
   SOURCES
+    cache_choice.cpp
     device_choice.cpp
     plan.cpp
     self_test.cpp

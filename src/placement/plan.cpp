@@ -26,15 +26,34 @@ uint64_t budget_of(const DeviceInfo& device, const PlanOptions& options) {
   return is_gpu(device) && options.vram_bytes ? std::min(budget, *options.vram_bytes) : budget;
 }
 
-StepLimits limits_for(int context, const PlanOptions& options) {
+// Each row of a step needs room in an exact page. At the largest automatic context, those pages and a turbo3
+// cache together stay within kTurbo3Share of f16, which takes a smaller step where heads are small.
+int automatic_micro_batch(const Program& program) {
+  constexpr double kTurbo3Share = 0.22;
+  constexpr int kRowStep = 128;
+  int rows = kDefaultMicroBatch;
+  for (const CacheLayer& layer : program.cache_layers) {
+    const double codes = static_cast<double>(cached_vector_bytes(CacheType::kTurbo3, layer.head_size)) /
+                         static_cast<double>(cached_vector_bytes(CacheType::kF16, layer.head_size));
+    const double exact_tokens = (kTurbo3Share - codes) * kLargestAutomaticContext;
+    while (rows > kRowStep && exact_pages_for(1, rows) * kPageTokens > exact_tokens) rows -= kRowStep;
+  }
+  return rows;
+}
+
+StepLimits limits_for(const Program& program, int context, const PlanOptions& options) {
+  const bool has_window =
+      options.cache.f16_window && std::ranges::any_of(program.cache_layers, &CacheLayer::compressed);
+  const int micro_batch =
+      options.micro_batch.value_or(has_window ? automatic_micro_batch(program) : kDefaultMicroBatch);
   StepLimits limits;
   limits.sequences = options.sequences;
   limits.pages_per_sequence = ceil_div(context, kPageTokens);
-  limits.pages = limits.pages_per_sequence * options.sequences;
-  limits.rows =
-      static_cast<int>(std::min<int64_t>(options.micro_batch, int64_t{context} * options.sequences));
+  limits.pages = limits.pages_per_sequence * (options.shared_context ? 1 : options.sequences);
+  limits.rows = static_cast<int>(std::min<int64_t>(micro_batch, int64_t{context} * options.sequences));
   limits.outputs = std::min(limits.rows, std::max(options.sequences, options.scored_rows));
   limits.adjustments = options.adjustments;
+  limits.exact_pages = has_window ? exact_pages_for(limits.sequences, limits.rows) : 0;
   return limits;
 }
 
@@ -42,63 +61,113 @@ void check_range(std::string_view what, int value, int most) {
   if (value < 1 || value > most) fail("{} of {} is out of range; use 1 to {}", what, value, most);
 }
 
-// The largest multiple of kContextStep below `too_large` that fits, or 0.
-template <class Fits>
-int largest_context(int too_large, const Fits& fits) {
-  int low = 0;
-  int high = ceil_div(too_large, kContextStep);
-  while (high - low > 1) {
-    const int middle = (low + high) / 2;
-    (fits(middle * kContextStep) ? low : high) = middle;
-  }
-  return low * kContextStep;
-}
+class Planner {
+ public:
+  Planner(const Program& program, const Device& device, const PlanOptions& options)
+      : program_(program),
+        device_(device),
+        options_(options),
+        budget_(budget_of(device.info(), options)),
+        candidates_(cache_candidates(program, options.cache)) {}
 
-[[noreturn]] void refuse(const Plan::DeviceShare& share, int context, int context_that_fits) {
-  const Footprint& needed = share.footprint;
-  std::string remedy =
-      context_that_fits > 0 ? fmt::format("-c {}", context_that_fits) : "a smaller model or quantization";
-  if (is_gpu(share.device)) remedy += ", or --device cpu";
-  fail(
-      "the model needs {} at a context of {} (weights {}, cache {}, scratch {}), but {} has a budget of {}; "
-      "use {}",
-      format_bytes(needed.total()), context, format_bytes(needed.weights_bytes),
-      format_bytes(needed.cache_bytes), format_bytes(needed.scratch_bytes), describe(share.device),
-      format_bytes(share.budget_bytes), remedy);
-}
+  Plan plan(int wanted_context) {
+    Plan plan = options_.context ? compress(wanted_context) : compress_and_shrink(wanted_context);
+    if (plan.cache_types != candidates_.front()) {
+      plan.notes.push_back(fmt::format("the cache is {}, as {} wouldn't fit in {}; -ctk and -ctv set it",
+                                       plan.cache_types.name(), candidates_.front().name(),
+                                       format_bytes(budget_)));
+    }
+    if (plan.context < wanted_context) {
+      plan.notes.push_back(fmt::format("the context is {} tokens, as {} wouldn't fit in {}", plan.context,
+                                       wanted_context, format_bytes(budget_)));
+    }
+    return plan;
+  }
+
+ private:
+  Plan plan_at(int context, CacheTypes types) {
+    program_.cache_layers = cache_layers_for(program_, types);
+    const StepLimits limits = limits_for(program_, context, options_);
+    return {.context = context,
+            .limits = limits,
+            .cache_types = types,
+            .cache_layers = program_.cache_layers,
+            .devices = {{device_.info(), budget_, device_.footprint(program_, limits)}}};
+  }
+
+  bool fits(const Plan& plan) const { return plan.devices.front().footprint.total() <= budget_; }
+
+  // `most` if it fits, else the largest multiple of kContextStep that does, or 0.
+  int largest_context(int most, CacheTypes types) {
+    if (fits(plan_at(most, types))) return most;
+    int low = 0;
+    int high = ceil_div(most, kContextStep);
+    while (high - low > 1) {
+      const int middle = (low + high) / 2;
+      (fits(plan_at(middle * kContextStep, types)) ? low : high) = middle;
+    }
+    return low * kContextStep;
+  }
+
+  // The mildest types that fit.
+  Plan compress(int context) {
+    for (const CacheTypes types : candidates_) {
+      if (Plan plan = plan_at(context, types); fits(plan)) return plan;
+    }
+    refuse(context);
+  }
+
+  // A context that nobody asked for is worth the first step of compression, to q8_0, but no more.
+  Plan compress_and_shrink(int context) {
+    if (Plan plan = plan_at(context, candidates_.front()); fits(plan)) return plan;
+    const CacheTypes mild = candidates_[std::min<size_t>(1, candidates_.size() - 1)];
+    const int least = std::min(context, kSmallestAutomaticContext);
+    const int largest = largest_context(context, mild);
+    return largest >= least ? plan_at(largest, mild) : compress(least);
+  }
+
+  [[noreturn]] void refuse(int context) {
+    int context_that_fits = 0;
+    for (const CacheTypes types : candidates_)
+      context_that_fits = std::max(context_that_fits, largest_context(context, types));
+    std::string remedy =
+        context_that_fits > 0 ? fmt::format("-c {}", context_that_fits) : "a smaller model or quantization";
+    const CacheTypes smallest{CacheType::kTurbo3, CacheType::kTurbo3};
+    if (candidates_.back().compressed() && fits(plan_at(context, smallest)))
+      remedy += ", or the less exact -ctk turbo3 -ctv turbo3";
+    if (is_gpu(device_.info())) remedy += ", or --device cpu";
+    const Footprint needed = plan_at(context, candidates_.back()).devices.front().footprint;
+    fail(
+        "the model needs {} at a context of {} (weights {}, {} cache {}, scratch {}), but {} has a budget of "
+        "{}; use {}",
+        format_bytes(needed.total()), context, format_bytes(needed.weights_bytes), candidates_.back().name(),
+        format_bytes(needed.cache_bytes), format_bytes(needed.scratch_bytes), describe(device_.info()),
+        format_bytes(budget_), remedy);
+  }
+
+  Program program_;  // With the cache layers last tried.
+  const Device& device_;
+  const PlanOptions& options_;
+  const uint64_t budget_;
+  const std::vector<CacheTypes> candidates_;
+};
 
 }  // namespace
 
 Plan make_plan(const Program& program, int trained_context, const Device& device,
                const PlanOptions& options) {
-  Plan plan;
-  plan.context = options.context.value_or(std::min(trained_context, kLargestAutomaticContext));
-  if (plan.context == 0) plan.context = trained_context;
-  check_range("a context", plan.context, kMaxContext);
-  check_range("a micro-batch", options.micro_batch, kMaxMicroBatch);
+  int context = options.context.value_or(std::min(trained_context, kLargestAutomaticContext));
+  if (context == 0) context = trained_context;
+  check_range("a context", context, kMaxContext);
+  check_range("a micro-batch", options.micro_batch.value_or(kDefaultMicroBatch), kMaxMicroBatch);
   check_range("a number of sequences", options.sequences, kMaxSequences);
 
-  const uint64_t budget = budget_of(device.info(), options);
-  const auto share_at = [&](int context) {
-    return Plan::DeviceShare{device.info(), budget, device.footprint(program, limits_for(context, options))};
-  };
-  const auto fits = [&](int context) { return share_at(context).footprint.total() <= budget; };
-
-  if (!fits(plan.context)) {
-    const int largest = largest_context(plan.context, fits);
-    const int least = options.context ? plan.context : std::min(plan.context, kSmallestAutomaticContext);
-    if (largest < least) refuse(share_at(least), least, largest);
-    plan.notes.push_back(fmt::format("the context is {} tokens, as {} wouldn't fit in {}", largest,
-                                     plan.context, format_bytes(budget)));
-    plan.context = largest;
-  }
+  Plan plan = Planner(program, device, options).plan(context);
   if (plan.context > trained_context) {
     plan.notes.push_back(
         fmt::format("the context of {} tokens is more than the {} that the model was trained on",
                     plan.context, trained_context));
   }
-  plan.limits = limits_for(plan.context, options);
-  plan.devices = {share_at(plan.context)};
   return plan;
 }
 

@@ -52,5 +52,5 @@ def test_tables(bench):
 def test_impossible_tests_are_refused(ruddle, random_model):
     assert "nothing to time" in ruddle.error("bench", random_model, "-p", 0, "-n", 0, status=2)
     assert "--n-prompt" in ruddle.error("bench", random_model, "-p", "8,,9", status=2)
-    assert "q4_0" in ruddle.error("bench", random_model, "-ctk", "f16,q4_0", status=2)
+    assert "q5_1" in ruddle.error("bench", random_model, "-ctk", "f16,q5_1", status=2)
     assert "context of 512" in ruddle.error("bench", random_model, "-c", 100)

@@ -27,7 +27,7 @@ def test_version_and_help(ruddle):
         (["-ub", "0"], "--ubatch-size"),
         (["--device", "tpu"], "cuda:N"),
         (["--device", "hip:0,hip:1"], "several devices"),
-        (["-ctk", "q8_0"], "f16"),
+        (["-ctk", "q5_1"], "turbo3"),
         (["-fa", "off"], "flash attention"),
         (["--vram", "lots"], "24G"),
         (["--temp", "-1"], "temperature"),
