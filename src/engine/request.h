@@ -15,7 +15,7 @@
 
 namespace ruddle {
 
-class TokenConstraint;
+class Grammar;
 
 inline constexpr int kUnlimited = std::numeric_limits<int>::max();
 
@@ -63,8 +63,7 @@ struct Request {
   std::vector<Token> shown_tokens;  // Control tokens whose spelling stays in the text.
   // If set, each token's event has logprobs, with so many alternatives.
   std::optional<int> top_logprobs;
-  // It follows the reply, so each request needs its own. Only the engine's thread uses it.
-  std::shared_ptr<TokenConstraint> constraint;
+  std::shared_ptr<const Grammar> grammar;  // If set, the whole reply follows it, thinking included.
   ReasoningBudget reasoning;
   bool reuse_prefix = true;  // If false, the whole prompt is computed, and its pages are shared with no one.
 };

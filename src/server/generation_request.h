@@ -28,11 +28,9 @@ struct GenerationRequest {
   std::vector<std::vector<Token>> prompts;
   std::string prompt_field = "prompt";  // Named if a prompt is refused.
   int choices = 1;                      // For each prompt. Each has a seed of its own.
-  // Copied for each choice, which then gets its prompt and constraint.
+  // Copied for each choice, which then gets its prompt.
   Request each;
-  std::optional<OutputFormat> format;
-  // Called for each choice. If it is empty, `format` is enforced as it stands.
-  std::function<std::shared_ptr<TokenConstraint>()> make_constraint;
+  std::optional<OutputFormat> format;  // Enforced as it stands, unless `each` has a grammar already.
   bool stream = false;
   bool include_usage = false;  // A stream ends with a chunk that has the usage.
 };
