@@ -1,6 +1,10 @@
 ruddle_library(text
   SOURCES
     byte_pair_codec.cpp
+    chat/chat_format.cpp
+    chat/fit_messages.cpp
+    chat/template_input.cpp
+    chat/template_traits.cpp
     chat_template.cpp
     detokenizer.cpp
     jinja/evaluation.cpp
@@ -22,6 +26,12 @@ ruddle_library(text
     jinja/value.cpp
     marked_text.cpp
     pre_tokenizer.cpp
+    reply/call_head.cpp
+    reply/call_parser.cpp
+    reply/lookahead.cpp
+    reply/reply_format.cpp
+    reply/reply_parser.cpp
+    reply/tool.cpp
     sentence_piece_codec.cpp
     stop_matcher.cpp
     string_index.cpp

@@ -102,7 +102,7 @@ std::optional<TokenId> find_closing_token(const Tokenizer& tokenizer, std::strin
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string name, const Tokenizer& tokenizer)
-    : tokenizer_(&tokenizer), end_tokens_(tokenizer.vocabulary().end_tokens) {
+    : tokenizer_(&tokenizer), source_(source), end_tokens_(tokenizer.vocabulary().end_tokens) {
   if (source.find("{{") == std::string_view::npos && source.find("{%") == std::string_view::npos) {
     fail("{} is not a Jinja template, as it has no tags; pass one with --chat-template-file", name);
   }
@@ -138,7 +138,8 @@ MarkedText ChatTemplate::render(const Json& messages, const ChatOptions& options
     fail("the tools are a JSON {}; give an array", options.tools->type_name());
   // Many templates would announce an empty list of tools.
   const bool has_tools = is_given(options.tools) && !options.tools->empty();
-  variables["tools"] = has_tools ? jinja::from_json(*options.tools, true) : Value();
+  const Value no_tools = options.keep_empty_tools ? Value::list({}) : Value();
+  variables["tools"] = has_tools ? jinja::from_json(*options.tools, true) : no_tools;
   variables["add_generation_prompt"] = Value::boolean(options.add_generation_prompt);
   return render_messages(has_tools && tool_template_ ? *tool_template_ : *template_, messages,
                          std::move(variables));

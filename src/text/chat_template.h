@@ -22,6 +22,8 @@ struct ChatOptions {
   const nlohmann::ordered_json* tools = nullptr;
   // An object of further template variables, such as enable_thinking.
   const nlohmann::ordered_json* variables = nullptr;
+  // Pass an empty array of tools as it is, not as none. Templates made for tools fail without a list.
+  bool keep_empty_tools = false;
 };
 
 // Turns a conversation into a prompt, as transformers' apply_chat_template does. Immutable, so any thread
@@ -41,11 +43,14 @@ class ChatTemplate {
 
   // The vocabulary's end tokens, and the one with which the template closes an assistant's turn.
   const std::vector<TokenId>& end_tokens() const { return end_tokens_; }
+  // That of the main template.
+  const std::string& source() const { return source_; }
 
  private:
   void add_end_of_turn_token();
 
   const Tokenizer* tokenizer_;
+  std::string source_;
   std::shared_ptr<const jinja::Template> template_;
   // Some models have a second template for conversations with tools.
   std::shared_ptr<const jinja::Template> tool_template_;

@@ -1,4 +1,4 @@
-ruddle_test(text SOURCES template_test.cpp tokenizer_test.cpp USES ruddle_text)
+ruddle_test(text SOURCES reply_test.cpp template_test.cpp tokenizer_test.cpp USES ruddle_text)
 
 # For tests/python, which compares its output with transformers'.
 add_executable(render_chat render_chat.cpp)
