@@ -155,7 +155,8 @@ void decode_head(CacheType type, const std::byte* stored, std::span<float> head)
   unsigned pending = 0;
   int pending_bits = 0;
   for (float& value : head) {
-    for (; pending_bits < bits; pending_bits += 8) pending |= std::to_integer<unsigned>(*next++) << pending_bits;
+    for (; pending_bits < bits; pending_bits += 8)
+      pending |= std::to_integer<unsigned>(*next++) << pending_bits;
     value = step * levels[pending & ((1U << bits) - 1)];
     pending >>= bits;
     pending_bits -= bits;

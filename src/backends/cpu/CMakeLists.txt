@@ -3,6 +3,7 @@ ruddle_library(cpu
     attention_runner.cpp
     cpu_backend.cpp
     cpu_device.cpp
+    page_format.cpp
     projection_runner.cpp
     sampler.cpp
   USES ruddle_host)
@@ -12,6 +13,7 @@ function(ruddle_cpu_kernels name)
   add_library(ruddle_cpu_${name} OBJECT
     kernels/activations.cpp
     kernels/attention.cpp
+    kernels/cache_write.cpp
     kernels/logits.cpp
     kernels/multiply_few.cpp
     kernels/multiply_many.cpp

@@ -6,10 +6,10 @@
 namespace ruddle::cpu {
 namespace {
 
-static_assert(kPagePositions == kPageTokens);
+static_assert(kMostExactCopies == 1 + kRecentPages);
 
 // Queries that share one pass over the keys and values.
-constexpr int kBlockQueries = 64;
+constexpr int kBlockQueries = 128;
 // With fewer blocks than this for each thread, long contexts are split into parts.
 constexpr int kTasksPerThread = 4;
 constexpr int kLeastPartPositions = 256;
@@ -31,6 +31,26 @@ WorkspaceShape workspace_shape(const Program& program) {
   return shape;
 }
 
+// Gives each of a workspace's arrays whole cache lines from `memory` on, which may be null. Returns their
+// bytes.
+size_t place_arrays(const WorkspaceShape& shape, std::byte* memory, AttentionWork& work) {
+  constexpr size_t kCacheLine = 64;
+  size_t used = 0;
+  const auto place = [&]<class T>(T*& array, size_t count) {
+    array = memory == nullptr ? nullptr : reinterpret_cast<T*>(memory + used);
+    used += round_up(count * sizeof(T), kCacheLine);
+  };
+  place(work.visible, shape.queries);
+  place(work.best, shape.queries);
+  place(work.totals, shape.queries);
+  place(work.queries, shape.queries * shape.head_size);
+  place(work.sums, shape.queries * shape.head_size);
+  place(work.scores, shape.queries * kBlockPositions);
+  place(work.levels, kPagePositions * shape.head_size);
+  place(work.tile, kPagePositions * shape.head_size);
+  return used;
+}
+
 // What any of `rows` rows from `first_position` on can see.
 PositionRange visible_from(const Attention& op, int first_position, int rows) {
   return {op.window > 0 ? std::max(first_position + 1 - op.window, 0) : 0, first_position + rows};
@@ -39,20 +59,18 @@ PositionRange visible_from(const Attention& op, int first_position, int rows) {
 }  // namespace
 
 AttentionRunner::AttentionRunner(const Program& program, const Kernels& kernels, ThreadPool& pool)
-    : kernels_(kernels), pool_(pool), workspaces_(kTasksPerThread * pool.size()) {
-  const auto [queries, head_size] = workspace_shape(program);
-  for (Workspace& space : workspaces_) {
-    space.queries.resize(queries * head_size);
-    space.visible.resize(queries);
-    space.best.resize(queries);
-    space.totals.resize(queries);
-    space.sums.resize(queries * head_size);
-  }
+    : kernels_(kernels),
+      pool_(pool),
+      scratch_(scratch_bytes(program, pool.size())),
+      workspaces_(kTasksPerThread * pool.size()) {
+  const WorkspaceShape shape = workspace_shape(program);
+  std::byte* next = scratch_.data();
+  for (AttentionWork& work : workspaces_) next += place_arrays(shape, next, work);
 }
 
 uint64_t AttentionRunner::scratch_bytes(const Program& program, int threads) {
-  const auto [queries, head_size] = workspace_shape(program);
-  return queries * ((2 * head_size + 2) * sizeof(float) + sizeof(PositionRange)) * kTasksPerThread * threads;
+  AttentionWork unused;
+  return place_arrays(workspace_shape(program), nullptr, unused) * kTasksPerThread * threads;
 }
 
 void AttentionRunner::run(const Operands& operands, const Step& step) {
@@ -76,14 +94,16 @@ void AttentionRunner::run(const Operands& operands, const Step& step) {
 
 // A head's blocks follow each other, to find its keys and values in cache, and the longest comes first.
 void AttentionRunner::list_blocks(const Operands& operands, const Step& step) {
-  const int block_rows = std::max(kBlockQueries / operands.group(), 1);
+  const int most_rows = std::max(kBlockQueries / operands.group(), 1);
   blocks_.clear();
   int first_row = 0;
   for (const Step::Sequence& sequence : step.sequences) {
     for (int kv_head = 0; kv_head < operands.layer.kv_heads; ++kv_head) {
-      for (int row = round_up(sequence.rows, block_rows) - block_rows; row >= 0; row -= block_rows) {
-        const int rows = std::min(block_rows, sequence.rows - row);
-        blocks_.push_back({&sequence, first_row + row, sequence.first_position + row, rows, kv_head});
+      for (int end = sequence.first_position + sequence.rows; end > sequence.first_position;) {
+        const int left_in_page = std::min((end - 1) % kPageTokens + 1, end - sequence.first_position);
+        const int rows = ceil_div(left_in_page, ceil_div(left_in_page, most_rows));
+        end -= rows;
+        blocks_.push_back({&sequence, first_row + end - sequence.first_position, end, rows, kv_head});
       }
     }
     first_row += sequence.rows;
@@ -101,7 +121,7 @@ int AttentionRunner::count_parts(const Attention& op) const {
 }
 
 void AttentionRunner::attend(const Operands& operands, const QueryBlock& block, int part, int parts,
-                             Workspace& space) const {
+                             AttentionWork& work) const {
   const Attention& op = operands.op;
   const int head_size = operands.layer.head_size;
   const int group = operands.group();
@@ -114,43 +134,59 @@ void AttentionRunner::attend(const Operands& operands, const QueryBlock& block, 
 
   for (int row = 0; row < block.rows; ++row) {
     const float* queries = operands.queries.row(block.first_row + row) + block.kv_head * group * head_size;
-    std::transform(queries, queries + group * head_size, &space.queries[row * group * head_size],
+    std::transform(queries, queries + group * head_size, &work.queries[row * group * head_size],
                    [scale = op.scale](float value) { return value * scale; });
     const PositionRange visible = visible_from(op, block.first_position + row, 1);
-    std::fill_n(&space.visible[row * group], group,
+    std::fill_n(&work.visible[row * group], group,
                 PositionRange{within_part(visible.begin), within_part(visible.end)});
   }
-  const size_t head_values = size_t{2} * kPagePositions * head_size;
-  kernels_.attend({.pool = operands.pool + block.kv_head * head_values,
-                   .page_values = operands.layer.kv_heads * head_values,
-                   .pages = block.sequence->pages.data(),
-                   .head_size = head_size,
-                   .count = block.rows * group,
-                   .queries = space.queries.data(),
-                   .visible = space.visible.data(),
-                   .best = space.best.data(),
-                   .totals = space.totals.data(),
-                   .sums = space.sums.data()});
+
+  const Step::Sequence& sequence = *block.sequence;
+  const auto head_in = [&](PagePoolKind pool, PageId page) {
+    return reinterpret_cast<const uint8_t*>(operands.cache.head(op.cache_layer, pool, page, block.kv_head));
+  };
+  for (int i = 0; i < kMostExactCopies; ++i) {
+    const int page = i == kRecentPages ? 0 : std::max(block.first_position / kPageTokens - i, 0);
+    const bool seen = operands.layer.compressed() && sequence.sees_exact_copy(block.first_position, page);
+    work.exact_copies[i] = {page,
+                            seen ? head_in(PagePoolKind::kExact, sequence.exact_copy_of(page)) : nullptr};
+  }
+  work.format = &operands.format;
+  work.exact_format = &operands.exact_format;
+  work.pool = head_in(PagePoolKind::kMain, 0);
+  work.page_bytes =
+      size_t{operands.format.keys.side_bytes + operands.format.values.side_bytes} * operands.layer.kv_heads;
+  work.pages = sequence.pages.data();
+  work.count = block.rows * group;
+  kernels_.attend(work);
 }
 
+// Gathers the sums in those of the first part.
 void AttentionRunner::merge(const Operands& operands, const QueryBlock& block,
-                            std::span<const Workspace> parts) {
+                            std::span<const AttentionWork> parts) const {
   const int head_size = operands.layer.head_size;
+  const int value_size = operands.layer.value_size();
   const int group = operands.group();
   for (int query = 0; query < block.rows * group; ++query) {
     float best = parts[0].best[query];
-    for (const Workspace& part : parts) best = std::max(best, part.best[query]);
+    for (const AttentionWork& part : parts) best = std::max(best, part.best[query]);
     float total = 0;
-    for (const Workspace& part : parts) total += part.totals[query] * std::exp(part.best[query] - best);
+    for (const AttentionWork& part : parts) total += part.totals[query] * std::exp(part.best[query] - best);
 
-    float* out = operands.out.row(block.first_row + query / group) +
-                 (block.kv_head * group + query % group) * head_size;
-    std::fill_n(out, head_size, 0.0F);
-    for (const Workspace& part : parts) {
+    const int first = query * round_up(head_size, kHeadPadding);
+    float* mean = parts[0].sums + first;
+    for (const AttentionWork& part : parts) {
       const float share = std::exp(part.best[query] - best) / total;
-      const float* sums = &part.sums[query * round_up(head_size, kHeadPadding)];
-      for (int i = 0; i < head_size; ++i) out[i] += share * sums[i];
+      if (&part == parts.data()) {
+        for (int i = 0; i < head_size; ++i) mean[i] *= share;
+      } else {
+        for (int i = 0; i < head_size; ++i) mean[i] += share * part.sums[first + i];
+      }
     }
+    if (is_compressed(operands.layer.value_type)) kernels_.rotate_from_cache(mean, head_size);
+    std::copy_n(mean, value_size,
+                operands.out.row(block.first_row + query / group) +
+                    (block.kv_head * group + query % group) * value_size);
   }
 }
 

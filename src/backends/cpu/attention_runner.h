@@ -18,8 +18,10 @@ class AttentionRunner {
   // What one op works on.
   struct Operands {
     const Attention& op;
-    CacheLayer layer;
-    const Half* pool;
+    const CacheLayer& layer;
+    const HostCache& cache;
+    PageFormat format;
+    PageFormat exact_format;
     Activations queries;
     Activations out;
 
@@ -29,7 +31,8 @@ class AttentionRunner {
   void run(const Operands& operands, const Step& step);
 
  private:
-  // Neighbouring rows of a sequence, with all the query heads of one KV head.
+  // Neighbouring rows of a sequence, with all the query heads of one KV head. They lie in one page, and so
+  // see the same exact pages.
   struct QueryBlock {
     const Step::Sequence* sequence;
     int first_row;
@@ -38,24 +41,18 @@ class AttentionRunner {
     int kv_head;
   };
 
-  // The arrays of an AttentionWork.
-  struct Workspace {
-    std::vector<float> queries;
-    std::vector<PositionRange> visible;
-    std::vector<float> best;
-    std::vector<float> totals;
-    std::vector<float> sums;
-  };
-
   void list_blocks(const Operands& operands, const Step& step);
   int count_parts(const Attention& op) const;
-  void attend(const Operands& operands, const QueryBlock& block, int part, int parts, Workspace& space) const;
-  static void merge(const Operands& operands, const QueryBlock& block, std::span<const Workspace> parts);
+  void attend(const Operands& operands, const QueryBlock& block, int part, int parts,
+              AttentionWork& work) const;
+  void merge(const Operands& operands, const QueryBlock& block, std::span<const AttentionWork> parts) const;
 
   const Kernels& kernels_;
   ThreadPool& pool_;
   std::vector<QueryBlock> blocks_;
-  std::vector<Workspace> workspaces_;  // One for each thread, or for each part of each block.
+  ReservedMemory scratch_;
+  // One for each thread, or for each part of each block. Their arrays are in scratch_.
+  std::vector<AttentionWork> workspaces_;
 };
 
 }  // namespace ruddle::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "backends/cpu/page_format.h"
 
 namespace ruddle::cpu {
 namespace {
@@ -20,10 +20,6 @@ CpuBackend::CpuBackend(const Program& program, const StepLimits& limits, const K
       projections_(program, limits, kernels, pool_, vectors_),
       attention_(program, kernels, pool_),
       sampler_(kernels) {
-  for (const CacheLayer& layer : program.cache_layers) {
-    if (layer.compressed() || layer.shared_value_size > 0 || !layer.key_offsets.empty() || !layer.key_scales.empty())
-      fail("the cpu device has only a plain f16 cache; use --device reference");
-  }
   for (const Rope& rope : program.ropes) rotations_.emplace_back(rotation_values(rope, limits.rows));
 }
 
@@ -36,16 +32,23 @@ Footprint CpuBackend::footprint(const Program& program, const StepLimits& limits
   return footprint;
 }
 
-// A task takes a page's worth of rows, as the keys of a page share cache lines.
+// A task takes the rows of one page, whose slots share bytes.
 template <class Body>
 void CpuBackend::for_each_row(const Body& body) {
-  const int count = static_cast<int>(rows().size());
-  pool_.for_each(ceil_div(count, kPageTokens), [&](int task, int) {
-    for (int row = task * kPageTokens; row < std::min((task + 1) * kPageTokens, count); ++row) body(row);
+  pool_.for_each(static_cast<int>(page_starts_.size()) - 1, [&](int task, int) {
+    for (int row = page_starts_[task]; row < page_starts_[task + 1]; ++row) body(row);
   });
 }
 
 void CpuBackend::begin_step() {
+  page_starts_.clear();
+  for (int index = 0; index < std::ssize(rows()); ++index) {
+    const Row& row = rows()[index];
+    if (row.position == row.sequence->first_position || row.position % kPageTokens == 0)
+      page_starts_.push_back(index);
+  }
+  page_starts_.push_back(static_cast<int>(rows().size()));
+
   for (size_t index = 0; index < rotations_.size(); ++index) {
     const Rope& rope = program().ropes[index];
     const size_t pairs = rope.frequencies.size();
@@ -66,12 +69,33 @@ void CpuBackend::execute(const GatedProject& op) {
   projections_.run(op, activations(op.in), activations(op.out));
 }
 
+void CpuBackend::prepare_heads(const CacheLayer& layer, int heads, float* qkv) const {
+  const int head_size = layer.head_size;
+  float* keys = qkv + heads * head_size;
+  for (size_t i = 0; i < layer.key_offsets.size(); ++i) keys[i] -= layer.key_offsets[i];
+  if (!layer.key_scales.empty()) {
+    for (size_t i = 0; i < layer.key_scales.size(); ++i) keys[i] /= layer.key_scales[i];
+    for (int head = 0; head < heads; ++head) {
+      const float* scales = &layer.key_scales[head / (heads / layer.kv_heads) * head_size];
+      for (int i = 0; i < head_size; ++i) qkv[head * head_size + i] *= scales[i];
+    }
+  }
+  const int first_value = heads + layer.kv_heads;
+  const int end = first_value + (layer.shared_value_size > 0 ? 0 : layer.kv_heads);
+  for (int head = 0; head < end; ++head) {
+    if (is_compressed(head < first_value ? layer.key_type : layer.value_type))
+      kernels_.rotate_for_cache(qkv + head * head_size, head_size);
+  }
+}
+
 void CpuBackend::execute(const RopeStore& op) {
   const CacheLayer& layer = program().cache_layers[op.cache_layer];
   const int kv_heads = layer.kv_heads, head_size = layer.head_size;
   const Rope& rope = program().ropes[op.rope];
   const int pairs = static_cast<int>(rope.frequencies.size());
   const Activations qkv = activations(op.qkv);
+  const PageFormat format = page_format(layer, PagePoolKind::kMain);
+  const PageFormat exact_format = page_format(layer, PagePoolKind::kExact);
   for_each_row([&](int index) {
     const float* cosines = rotations_[op.rope].data() + rotation_values(rope, index);
     const Rotation rotation{cosines, cosines + pairs, pairs, rope.pairing == Rope::Pairing::kAdjacent};
@@ -81,19 +105,27 @@ void CpuBackend::execute(const RopeStore& op) {
       if (norm) kernels_.rms_norm(values, vectors_.of(norm->weight), norm->epsilon, head_size, values);
       kernels_.rotate(rotation, values);
     }
+    prepare_heads(layer, op.heads, qkv.row(index));
+
     const Row& row = rows()[index];
-    Half* page = reinterpret_cast<Half*>(cache().head(op.cache_layer, PagePoolKind::kMain, row.page(), 0));
-    for (int head = 0; head < kv_heads; ++head) {
-      const float* key = qkv.row(index) + (op.heads + head) * head_size;
-      kernels_.store_in_page(key, key + kv_heads * head_size, head_size, row.position % kPageTokens,
-                             page + head * 2 * kPageTokens * head_size);
-    }
+    const auto store = [&](const PageFormat& stored_as, PagePoolKind pool, PageId page) {
+      for (int head = 0; head < kv_heads; ++head) {
+        const float* key = qkv.row(index) + (op.heads + head) * head_size;
+        const float* value = format.shares_values ? key : key + kv_heads * head_size;
+        kernels_.store_in_page(stored_as, key, value, row.position % kPageTokens,
+                               reinterpret_cast<uint8_t*>(cache().head(op.cache_layer, pool, page, head)));
+      }
+    };
+    store(format, PagePoolKind::kMain, row.page());
+    if (layer.compressed() && row.exact_page() != kNoPage)
+      store(exact_format, PagePoolKind::kExact, row.exact_page());
   });
 }
 
 void CpuBackend::execute(const Attention& op) {
-  attention_.run({op, program().cache_layers[op.cache_layer], reinterpret_cast<Half*>(cache().head(op.cache_layer, PagePoolKind::kMain, 0, 0)),
-                  activations(op.query), activations(op.out)},
+  const CacheLayer& layer = program().cache_layers[op.cache_layer];
+  attention_.run({op, layer, cache(), page_format(layer, PagePoolKind::kMain),
+                  page_format(layer, PagePoolKind::kExact), activations(op.query), activations(op.out)},
                  step());
 }
 

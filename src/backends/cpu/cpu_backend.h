@@ -27,6 +27,8 @@ class CpuBackend final : public HostBackend {
   void execute(const Attention& op) override;
   Token pick_token(std::span<const float> logits, const Step::Output& output) override;
 
+  // Brings queries and keys into the basis that the cache keeps keys in, and values into theirs.
+  void prepare_heads(const CacheLayer& layer, int heads, float* qkv) const;
   template <class Body>
   void for_each_row(const Body& body);
 
@@ -36,6 +38,7 @@ class CpuBackend final : public HostBackend {
   ProjectionRunner projections_;
   AttentionRunner attention_;
   Sampler sampler_;
+  std::vector<int> page_starts_;  // The rows that are first in their page, and then the number of rows.
   std::vector<std::vector<float>>
       rotations_;  // For each rope, [rows][cosine, sine][pairs]. Layers share them.
 };

@@ -53,10 +53,39 @@ inline constexpr int kTileChannels = 64;
 // Room for the part of a tile that multiply_many unpacks at a time. It should stay in the L2 cache.
 inline constexpr size_t kPanelBytes = size_t{192} * 1024;
 
-// In a page, each KV head has its values as [kPagePositions][head_size], then its keys as
-// [head_size][kPagePositions]. Both products of attention then run along vectors, with no sums across one.
 inline constexpr int kPagePositions = 32;
 inline constexpr int kHeadPadding = 32;
+// The softmax is updated once for so many positions.
+inline constexpr int kBlockPositions = 4 * kPagePositions;
+
+// How one side of a page, its keys or its values, is stored: halves, or codes and then a scale for each
+// position.
+struct CacheCoding {
+  int bits;
+  unsigned side_bytes;
+  int8_t levels[16];  // These two as in Codebook, below 8 bits.
+  float thresholds[15];
+};
+
+RUDDLE_INLINE int code_bytes(const CacheCoding& coding, int head_size) {
+  return head_size * coding.bits * (kPagePositions / 8);
+}
+
+// In a page, each KV head has its values as [kPagePositions][head_size], then its keys as
+// [head_size][kPagePositions]. Both products of attention then run along vectors, with no sums across one.
+struct PageFormat {
+  int head_size;
+  bool shares_values;  // If so, the values take no bytes, and the keys stand for them.
+  CacheCoding keys;
+  CacheCoding values;
+};
+
+// The head's part of an exact page, to be read instead of the sequence's page `index`; or null.
+struct ExactCopy {
+  int index;
+  const uint8_t* data;
+};
+inline constexpr int kMostExactCopies = 4;
 
 struct PositionRange {
   int begin;
@@ -65,16 +94,22 @@ struct PositionRange {
 
 // Queries that share a KV head, and the softmax of each so far.
 struct AttentionWork {
-  const Half* pool;  // The head's part of page 0.
-  size_t page_values;
+  const PageFormat* format;
+  const uint8_t* pool;  // The head's part of page 0.
+  size_t page_bytes;
   const int32_t* pages;
-  int head_size;
+  const PageFormat* exact_format;
+  ExactCopy exact_copies[kMostExactCopies];
   int count;
-  const float* queries;          // [count][head_size], scaled.
-  const PositionRange* visible;  // [count]; neither end ever falls from one query to the next.
-  float* best;                   // [count]: the largest score.
-  float* totals;                 // [count]: the sum of exp(score - best).
-  float* sums;                   // [count][head_size rounded up to kHeadPadding]: the values, weighted so.
+  float* queries;          // [count][head_size], scaled.
+  PositionRange* visible;  // [count]; neither end ever falls from one query to the next.
+  float* best;             // [count]: the largest score.
+  float* totals;           // [count]: the sum of exp(score - best).
+  float* sums;             // [count][head_size rounded up to kHeadPadding]: the values, weighted so.
+  // Scratch. The last two have a padded head for each position of a page.
+  float* scores;  // [count][kBlockPositions]
+  int8_t* levels;
+  float* tile;
 };
 
 struct Rotation {
@@ -101,7 +136,12 @@ struct Kernels {
   void (*store_gated)(const float* gate, const float* up, int count, float* out);
 
   void (*rotate)(const Rotation& rotation, float* head);
-  void (*store_in_page)(const float* key, const float* value, int head_size, int slot, Half* head_in_page);
+  // The rotation of quant/cache_rotation.h, and its inverse.
+  void (*rotate_for_cache)(float* head, int size);
+  void (*rotate_from_cache)(float* head, int size);
+  // Slots share bytes, so only one thread at a time may write to a page.
+  void (*store_in_page)(const PageFormat& format, const float* key, const float* value, int slot,
+                        uint8_t* head_in_page);
   void (*attend)(const AttentionWork& work);
 
   // The largest of each kLogitChunk logits. False if any is NaN.

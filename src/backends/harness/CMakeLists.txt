@@ -1,9 +1,12 @@
 ruddle_library(harness
   SOURCES
     attention_checks.cpp
+    attention_program.cpp
+    cache_checks.cpp
     comparison.cpp
     harness.cpp
     model_checks.cpp
+    page_tables.cpp
     projection_checks.cpp
     random_data.cpp
     sampling_checks.cpp

@@ -1,192 +1,47 @@
-// RopeStore and Attention.
-#include <algorithm>
-#include <cmath>
-#include <limits>
+#include "backends/harness/attention_checks.h"
 
 #include "backends/harness/comparison.h"
-#include "base/error.h"
 
 namespace ruddle::harness {
 namespace {
 
-// Queries this large give scores with a deviation of 2.5, so that single positions matter at any depth.
-constexpr float kScoreDeviation = 2.5F;
-// Of a head's size. With queries, keys and probabilities in f16, the noise has a deviation near 0.15%.
-constexpr float kAttentionTolerance = 0.012F;
 // Of a head's size. An f32 angle is uncertain by 2^-23 of itself.
 constexpr float kRopeTolerance = 1e-3F;
 constexpr float kRopeToleranceByPosition = 0x1p-21F;
-constexpr int kFillRows = 16 * kPageTokens;
-
-enum Feature : unsigned { kHalves = 1, kPartial = 2, kNorms = 4 };
-
-struct Heads {
-  int size;
-  int query;
-  int kv;
-  unsigned features = 0;
-  int window = 0;
-
-  bool has(Feature feature) const { return (features & feature) != 0; }
-  int qkv_width() const { return (query + 2 * kv) * size; }
-};
-
-// A sequence with `depth` positions in the cache, and `rows` more in the step.
-struct Span {
-  int depth;
-  int rows;
-};
-
-std::string describe(const Heads& heads, const std::vector<Span>& spans) {
-  std::string text = fmt::format("size={} heads={}/{}", heads.size, heads.query, heads.kv);
-  for (const auto& [feature, word] :
-       {std::pair{kHalves, " halves"}, {kPartial, " partial"}, {kNorms, " norms"}}) {
-    if (heads.has(feature)) text += word;
-  }
-  if (heads.window > 0) text += fmt::format(" window={}", heads.window);
-  if (spans.size() > 8) return text + fmt::format(" sequences={}", spans.size());
-  for (const Span& span : spans) text += fmt::format(" rows={}@{}", span.rows, span.depth);
-  return text;
-}
-
-// Uses the second cache layer and the second rope, so that a backend can't assume the first.
-Program make_rope_store(const Heads& heads, RandomData& random) {
-  Program program;
-  program.cache_layers.assign(2, {heads.kv, heads.size});
-  Rope rope{heads.has(kHalves) ? Rope::Pairing::kHalves : Rope::Pairing::kAdjacent};
-  const int pairs = heads.size / (heads.has(kPartial) ? 4 : 2);
-  for (int pair = 0; pair < pairs; ++pair) rope.frequencies.push_back(std::pow(1e4F, -1.0F * pair / pairs));
-  if (heads.has(kPartial)) rope.magnitude = 1.2F;
-  program.ropes = {{.frequencies = {0.5F}}, rope};
-  RopeStore op{
-      .qkv = program.add_buffer("qkv", heads.qkv_width()), .heads = heads.query, .cache_layer = 1, .rope = 1};
-  if (heads.has(kNorms)) {
-    op.query_norm = random.norm(heads.size);
-    op.key_norm = random.norm(heads.size);
-  }
-  program.ops.push_back({op});
-  return program;
-}
-
-// Where the sequences live: pages in no order, with room for one more position each.
-struct Layout {
-  StepLimits limits{.rows = 0, .pages = 0};
-  std::vector<std::vector<PageId>> pages;  // For each sequence.
-};
-
-Layout lay_out(const std::vector<Span>& spans, RandomData& random) {
-  Layout layout;
-  StepLimits& limits = layout.limits;
-  for (const Span& span : spans) {
-    const int pages = ceil_div(span.depth + span.rows + 1, kPageTokens);
-    layout.pages.emplace_back(pages);
-    limits.rows += span.rows;
-    limits.pages += pages;
-    limits.pages_per_sequence = std::max(limits.pages_per_sequence, pages);
-  }
-  limits.rows = std::max(limits.rows, std::min(kFillRows, limits.pages * kPageTokens));
-  limits.sequences = std::max<int>(spans.size(), limits.rows / kPageTokens);
-  const std::vector<PageId> pool = random.shuffled_pages(limits.pages);
-  auto next = pool.begin();
-  for (std::vector<PageId>& pages : layout.pages) {
-    for (PageId& page : pages) page = *next++;
-  }
-  return layout;
-}
-
-Step make_step(const std::vector<Span>& spans, const Layout& layout) {
-  Step step;
-  for (size_t i = 0; i < spans.size(); ++i) {
-    step.sequences.push_back(sequence_in(layout.pages[i], spans[i].depth, spans[i].rows));
-    step.tokens.resize(step.tokens.size() + spans[i].rows);
-  }
-  return step;
-}
-
-void run_on_random_rows(const BackendPair& backends, const Heads& heads, const Step& step,
-                        RandomData& random) {
-  backends.write_buffer(0, random.normals(step.tokens.size() * heads.qkv_width()));
-  backends.run(step);
-}
 
 // Leaves random keys and values before each sequence's depth, and a former owner's NaNs after it.
-void prepare_cache(const BackendPair& backends, const Heads& heads, const std::vector<Span>& spans,
-                   const Layout& layout, RandomData& random) {
-  std::vector<PageId> whole;
-  std::vector<PageId> stale;
+void prepare_cache(const BackendPair& backends, const AttentionProgram& attention,
+                   const std::vector<Span>& spans, const PageTables& tables, RandomData& random) {
+  const auto write = [&](const std::vector<PageTables::Page>& pages, int rows, bool stale) {
+    for (const Step& step : tables.steps_writing(pages, rows)) {
+      const auto inputs = stale ? attention.nan_inputs(step) : attention.random_inputs(step, random);
+      attention.run(*backends.tested, step, inputs);
+      attention.run(*backends.reference, step, inputs);
+    }
+  };
+  std::vector<PageTables::Page> whole, stale;
   for (size_t i = 0; i < spans.size(); ++i) {
-    const auto split = layout.pages[i].begin() + spans[i].depth / kPageTokens;
-    whole.insert(whole.end(), layout.pages[i].begin(), split);
-    stale.insert(stale.end(), split, layout.pages[i].end());
+    const std::vector<PageTables::Page>& pages = tables.pages_of(i);
+    const auto split = pages.begin() + spans[i].depth / kPageTokens;
+    whole.insert(whole.end(), pages.begin(), split);
+    stale.insert(stale.end(), split, pages.end());
   }
-  for (const Step& step : steps_filling(stale, layout.limits.rows)) {
-    const size_t values = step.tokens.size() * heads.qkv_width();
-    backends.write_buffer(0, std::vector(values, std::numeric_limits<float>::quiet_NaN()));
-    backends.run(step);
-  }
-  for (const Step& step : steps_filling(whole, layout.limits.rows))
-    run_on_random_rows(backends, heads, step, random);
+  write(stale, kPageTokens, true);
+  write(whole, kPageTokens, false);
   for (size_t i = 0; i < spans.size(); ++i) {
     const int rest = spans[i].depth % kPageTokens;
-    if (rest == 0) continue;
-    Step step = plain_step(rest);
-    step.sequences[0].pages = {layout.pages[i][spans[i].depth / kPageTokens]};
-    run_on_random_rows(backends, heads, step, random);
+    if (rest > 0) write({tables.pages_of(i)[spans[i].depth / kPageTokens]}, rest, false);
   }
-}
-
-// Checks the step, then one more token of each sequence.
-void check_attention(const Heads& heads, std::vector<Span> spans, Trial& trial) {
-  Program program = make_rope_store(heads, trial.random);
-  const int width = heads.query * heads.size;
-  const BufferId out = program.add_buffer("out", width);
-  const float scale = kScoreDeviation / std::sqrt(static_cast<float>(heads.size));
-  program.ops.push_back({Attention{
-      .heads = heads.query, .cache_layer = 1, .scale = scale, .window = heads.window, .out = out}});
-  const Layout layout = lay_out(spans, trial.random);
-  const BackendPair backends(trial, program, layout.limits);
-  prepare_cache(backends, heads, spans, layout, trial.random);
-
-  for (const char* what : {"out", "out of the following step"}) {
-    const Step step = make_step(spans, layout);
-    const int rows = static_cast<int>(step.tokens.size());
-    run_on_random_rows(backends, heads, step, trial.random);
-    const std::vector<float> expected = backends.reference->read_buffer(out, rows);
-    expect_close(what, backends.tested->read_buffer(out, rows), expected,
-                 share_of_size(expected, heads.size, kAttentionTolerance), width);
-    for (Span& span : spans) span = {span.depth + span.rows, 1};
-  }
-}
-
-// The keys and values show only through attention; here the queries are checked directly.
-void check_rope(const Heads& heads, Span span, Trial& trial) {
-  const Program program = make_rope_store(heads, trial.random);
-  const Layout layout = lay_out({span}, trial.random);
-  const BackendPair backends(trial, program, layout.limits);
-  run_on_random_rows(backends, heads, make_step({span}, layout), trial.random);
-
-  const int width = heads.query * heads.size;
-  const auto read_queries = [&](Backend& backend) {
-    const std::vector<float> qkv = backend.read_buffer(0, span.rows);
-    std::vector<float> queries;
-    for (auto row = qkv.begin(); row != qkv.end(); row += heads.qkv_width())
-      queries.insert(queries.end(), row, row + width);
-    return queries;
-  };
-  const std::vector<float> expected = read_queries(*backends.reference);
-  const float tolerance =
-      kRopeTolerance + kRopeToleranceByPosition * static_cast<float>(span.depth + span.rows);
-  expect_close("query", read_queries(*backends.tested), expected,
-               share_of_size(expected, heads.size, tolerance), width);
 }
 
 void add(std::vector<Check>& checks, Level level, const Heads& heads, const std::vector<Span>& spans) {
-  checks.push_back({"attention " + describe(heads, spans), level,
-                    [heads, spans](Trial& trial) { check_attention(heads, spans, trial); }});
+  checks.push_back({"attention " + describe(heads) + describe(spans), level, [heads, spans](Trial& trial) {
+                      check_attention(heads, ExactCopies::kNone, spans, trial);
+                    }});
 }
 
 void add_rope(std::vector<Check>& checks, Level level, const Heads& heads, Span span) {
-  checks.push_back({"rope " + describe(heads, {span}), level,
+  checks.push_back({"rope " + describe(heads) + describe(std::vector{span}), level,
                     [heads, span](Trial& trial) { check_rope(heads, span, trial); }});
 }
 
@@ -197,6 +52,32 @@ std::vector<Span> many_decoding(int sequences) {
 }
 
 }  // namespace
+
+void check_attention(const Heads& heads, ExactCopies copies, std::vector<Span> spans, Trial& trial) {
+  const AttentionProgram attention({heads}, AttentionProgram::Ops::kBoth, trial.random);
+  const PageTables tables(spans, copies, trial.random);
+  const BackendPair backends(trial, attention.program(), tables.limits());
+  prepare_cache(backends, attention, spans, tables, trial.random);
+
+  for (const char* what : {"out", "out of the following step"}) {
+    const Step step = tables.step(spans);
+    const auto inputs = attention.random_inputs(step, trial.random);
+    attention.expect_close(what, attention.run(*backends.tested, step, inputs),
+                           attention.run(*backends.reference, step, inputs));
+    for (Span& span : spans) span = {span.depth + span.rows, 1};
+  }
+}
+
+void check_rope(const Heads& heads, Span span, Trial& trial) {
+  const AttentionProgram rope({heads}, AttentionProgram::Ops::kRopeStore, trial.random);
+  const PageTables tables({span}, ExactCopies::kNone, trial.random);
+  const BackendPair backends(trial, rope.program(), tables.limits());
+  const Step step = tables.step({span});
+  const auto inputs = rope.random_inputs(step, trial.random);
+  rope.expect_close("query", rope.run(*backends.tested, step, inputs),
+                    rope.run(*backends.reference, step, inputs),
+                    kRopeTolerance + kRopeToleranceByPosition * static_cast<float>(span.depth + span.rows));
+}
 
 void add_attention_checks(std::vector<Check>& checks) {
   add_rope(checks, Level::kQuick, {64, 2, 1, kHalves | kNorms}, {40, 3});

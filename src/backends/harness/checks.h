@@ -17,6 +17,7 @@ struct Trial {
 
 void add_projection_checks(std::vector<Check>& checks);
 void add_attention_checks(std::vector<Check>& checks);
+void add_cache_checks(std::vector<Check>& checks);
 void add_sampling_checks(std::vector<Check>& checks);
 void add_model_checks(std::vector<Check>& checks);
 

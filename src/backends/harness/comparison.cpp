@@ -38,16 +38,6 @@ Step::Sequence sequence_in(std::span<const PageId> pages, int first_position, in
   return {rows, first_position, {needed.begin(), needed.end()}};
 }
 
-std::vector<Step> steps_filling(std::span<const PageId> pages, int rows) {
-  std::vector<Step> steps;
-  for (const PageId page : pages) {
-    if (steps.empty() || std::ssize(steps.back().tokens) + kPageTokens > rows) steps.emplace_back();
-    steps.back().sequences.push_back({kPageTokens, 0, {page}});
-    steps.back().tokens.resize(steps.back().tokens.size() + kPageTokens);
-  }
-  return steps;
-}
-
 std::vector<float> share_of_size(std::span<const float> values, int span, float share) {
   std::vector<float> tolerances(values.size());
   for (size_t first = 0; first < values.size(); first += span) {

@@ -27,10 +27,6 @@ StepLimits plain_limits(int rows);
 // A sequence of `rows` new positions that lists only as many of `pages` as it needs.
 Step::Sequence sequence_in(std::span<const PageId> pages, int first_position, int rows);
 
-// Steps of at most `rows` rows that write every slot of the pool. Each page is a sequence of its own, so
-// a deep cache is filled without attending over it.
-std::vector<Step> steps_filling(std::span<const PageId> pages, int rows);
-
 // For each value, `share` of the root mean square of the run of `span` values that it lies in.
 std::vector<float> share_of_size(std::span<const float> values, int span, float share);
 

@@ -31,6 +31,7 @@ std::vector<Check> list_checks(Level level, std::string_view filter) {
   std::vector<Check> checks;
   add_projection_checks(checks);
   add_attention_checks(checks);
+  add_cache_checks(checks);
   add_sampling_checks(checks);
   add_model_checks(checks);
   std::erase_if(checks,

@@ -1,5 +1,6 @@
 // ruddle-ops: checks or times every op on one device.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <map>
 
@@ -82,10 +83,12 @@ bool run_cases(const std::vector<Timing>& timings, Device& device, const Options
       print_line(fmt::format("{:<34}{:>12.0f}", timing.name, timing.measure(device).bytes));
     return true;
   }
-  print_line(fmt::format("{:<34}{:>12}{:>10}{:>10}", "op", "us", "GB/s", "TFLOP/s"));
+  size_t width = 34;
+  for (const Timing& timing : timings) width = std::max(width, timing.name.size());
+  print_line(fmt::format("{:<{}}{:>12}{:>10}{:>10}", "op", width, "us", "GB/s", "TFLOP/s"));
   for (const Timing& timing : timings) {
     const auto [seconds, bytes, operations] = timing.measure(device);
-    print_line(fmt::format("{:<34}{:>12.1f}{:>10.1f}{:>10.3f}", timing.name, seconds * 1e6,
+    print_line(fmt::format("{:<{}}{:>12.1f}{:>10.1f}{:>10.3f}", timing.name, width, seconds * 1e6,
                            bytes / seconds / 1e9, operations / seconds / 1e12));
   }
   return true;

@@ -7,7 +7,9 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/harness/attention_program.h"
 #include "backends/harness/comparison.h"
+#include "backends/harness/page_tables.h"
 #include "base/error.h"
 #include "base/units.h"
 
@@ -19,9 +21,8 @@ using enum WeightType;
 constexpr int kWidth = 3584;
 constexpr int kHidden = 18944;
 constexpr int kVocabulary = 152064;
-constexpr int kHeads = 28;
-constexpr CacheLayer kCache{.kv_heads = 4, .head_size = 128};
-constexpr int kKvWidth = kCache.kv_heads * kCache.head_size;
+constexpr Heads kHeads{.size = 128, .query = 28, .kv = 4};
+constexpr int kKvWidth = kHeads.kv * kHeads.size;
 constexpr int kPrefillRows = 512;
 constexpr uint64_t kStreamedBytes = 400 * kMiB;
 constexpr int kMostCopies = 64;
@@ -93,42 +94,60 @@ Measurement time_projection(const Projection& shape, int rows, Runs runs, Device
   return result;
 }
 
-// RopeStore and Attention together, for `sequences` sequences that each add `rows` rows at `depth`.
-Measurement time_attention(int sequences, int rows, int depth, Device& device) {
+// Writes every page. A CPU would take far longer to compute them than to copy one.
+void fill_cache(const Device& device, Backend& backend, const PageTables& tables, int sequences) {
+  std::vector<PageTables::Page> computed, copied;
+  for (int sequence = 0; sequence < sequences; ++sequence) {
+    for (const PageTables::Page& page : tables.pages_of(sequence)) {
+      const bool copy =
+          device.info().kind != DeviceInfo::Kind::kGpu && !computed.empty() && page.exact == kNoPage;
+      (copy ? copied : computed).push_back(page);
+    }
+  }
+  for (const Step& step : tables.steps_writing(computed, kPageTokens)) backend.run(step);
+  if (copied.empty()) return;
+  std::vector<std::byte> bytes(backend.page_bytes(PagePoolKind::kMain));
+  backend.read_page(PagePoolKind::kMain, computed[0].main, bytes);
+  for (const PageTables::Page& page : copied) backend.write_page(PagePoolKind::kMain, page.main, bytes);
+}
+
+// RopeStore and Attention together, for `sequences` sequences that each add `rows` rows at `depth`. A
+// compressed cache has its exact pages, but `bytes` counts every position as compressed.
+Measurement time_attention(const Heads& heads, int sequences, int rows, int depth, Device& device) {
   RandomData random(1);
+  const size_t head_bytes =
+      cached_vector_bytes(heads.key_type, heads.size) +
+      (heads.shared_value_size > 0 ? 0 : cached_vector_bytes(heads.value_type, heads.size));
   Measurement result;
-  result.bytes = 2.0 * sizeof(Half) * kKvWidth * sequences * (depth + rows);
-  result.operations = 4.0 * kHeads * kCache.head_size * sequences * rows * (depth + (rows + 1) / 2.0);
+  result.bytes = 1.0 * head_bytes * heads.kv * sequences * (depth + rows);
+  result.operations =
+      2.0 * heads.query * (heads.size + heads.value_size()) * sequences * rows * (depth + (rows + 1) / 2.0);
 
   Program program;
-  const BufferId qkv = program.add_buffer("qkv", kWidth + 2 * kKvWidth);
-  const BufferId out = program.add_buffer("out", kWidth);
+  const BufferId qkv = program.add_buffer("qkv", heads.qkv_width());
+  const BufferId out = program.add_buffer("out", heads.query * heads.value_size());
   program.ropes.push_back({Rope::Pairing::kHalves});
-  for (int pair = 0; pair < kCache.head_size / 2; ++pair)
+  for (int pair = 0; pair < std::min(heads.size / 2, 64); ++pair)
     program.ropes[0].frequencies.push_back(std::pow(0.8F, pair));
   // Prefill is bound by arithmetic, and slow enough as it is.
   const int copies = std::min(copies_for(static_cast<uint64_t>(result.bytes)), rows > 1 ? 4 : kMostCopies);
+  const float scale = 1 / std::sqrt(static_cast<float>(heads.size));
   for (int layer = 0; layer < copies; ++layer) {
-    program.cache_layers.push_back(kCache);
-    program.ops.push_back({RopeStore{.qkv = qkv, .heads = kHeads, .cache_layer = layer}});
+    program.cache_layers.push_back(
+        {heads.kv, heads.size, heads.shared_value_size, heads.key_type, heads.value_type});
+    program.ops.push_back({RopeStore{.qkv = qkv, .heads = heads.query, .cache_layer = layer}});
     program.ops.push_back(
-        {Attention{.query = qkv, .heads = kHeads, .cache_layer = layer, .scale = 0.088F, .out = out}});
+        {Attention{.query = qkv, .heads = heads.query, .cache_layer = layer, .scale = scale, .out = out}});
   }
-  const int pages = ceil_div(depth + rows, kPageTokens);
-  const auto backend = device.load(program, {.rows = kPrefillRows,
-                                             .sequences = std::max(sequences, kPrefillRows / kPageTokens),
-                                             .pages = sequences * pages,
-                                             .pages_per_sequence = pages});
-  const std::vector<PageId> pool = random.shuffled_pages(sequences * pages);
-  const std::vector<float> input =
-      random.normals(static_cast<size_t>(kPrefillRows) * program.buffers[qkv].width);
+  const std::vector<Span> spans(sequences, {depth, rows});
+  const PageTables tables(spans, heads.compressed() ? ExactCopies::kAll : ExactCopies::kNone, random);
+  StepLimits limits = tables.limits();
+  limits.rows = kPrefillRows;
+  const auto backend = device.load(program, limits);
+  const std::vector<float> input = random.normals(static_cast<size_t>(kPrefillRows) * heads.qkv_width());
   backend->write_buffer(qkv, input);
-  for (const Step& fill : steps_filling(pool, kPrefillRows)) backend->run(fill);
-
-  Step step{.tokens = std::vector<Token>(static_cast<size_t>(sequences) * rows)};
-  for (int i = 0; i < sequences; ++i)
-    step.sequences.push_back(sequence_in(std::span(pool).subspan(i * pages), depth, rows));
-  result.seconds = seconds_per_step(*backend, step, input) / copies;
+  fill_cache(device, *backend, tables, sequences);
+  result.seconds = seconds_per_step(*backend, tables.step(spans), input) / copies;
   return result;
 }
 
@@ -190,9 +209,34 @@ void add_attention_timings(std::vector<Timing>& timings) {
   for (const int depth : {128, 4096, 32768}) {
     for (const auto& [sequences, rows] : {std::pair{1, 1}, {8, 1}, {32, 1}, {1, kPrefillRows}}) {
       if (sequences * depth > 8 * 32768) continue;  // Gigabytes for each layer.
-      timings.push_back({fmt::format("attention depth={} rows={}", depth, sequences * rows),
-                         [=](Device& device) { return time_attention(sequences, rows, depth, device); }});
+      timings.push_back(
+          {fmt::format("attention depth={} rows={}", depth, sequences * rows),
+           [=](Device& device) { return time_attention(kHeads, sequences, rows, depth, device); }});
     }
+  }
+}
+
+void add_cache_timings(std::vector<Timing>& timings) {
+  const auto add = [&](Heads heads, CacheType keys, CacheType values, std::initializer_list<int> depths) {
+    heads.key_type = keys;
+    heads.value_type = values;
+    for (const int depth : depths) {
+      for (const int rows : {1, kPrefillRows}) {
+        timings.push_back({fmt::format("cache K={} V={} {} depth={} rows={}", cache_format(keys).name,
+                                       cache_format(values).name, describe(heads), depth, rows),
+                           [=](Device& device) { return time_attention(heads, 1, rows, depth, device); }});
+      }
+    }
+  };
+  const std::initializer_list<int> all_depths = {128, 4096, 32768, 131000};
+  for (const CacheFormat& format : cache_formats()) add(kHeads, format.type, format.type, all_depths);
+  add(kHeads, CacheType::kQ8, CacheType::kTurbo3, all_depths);
+  // Those of SmolLM2-135M, Qwen3-0.6B, Gemma 3 4B and DeepSeek-V2-Lite.
+  for (const Heads& heads : {Heads{64, 9, 3},
+                             {128, 16, 8},
+                             {256, 8, 4},
+                             {.size = 576, .query = 16, .kv = 1, .shared_value_size = 512}}) {
+    for (const CacheType type : {CacheType::kF16, CacheType::kTurbo3}) add(heads, type, type, {4096, 32768});
   }
 }
 
@@ -209,6 +253,7 @@ std::vector<Timing> list_timings(std::string_view filter) {
   std::vector<Timing> timings;
   add_projection_timings(timings, Runs::kMany);
   add_attention_timings(timings);
+  add_cache_timings(timings);
   for (const int rows : {1, kPrefillRows}) {
     timings.push_back(
         {fmt::format("embed rows={}", rows), [=](Device& device) { return time_embed(rows, device); }});

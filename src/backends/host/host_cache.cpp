@@ -17,7 +17,8 @@ void check_layer(const CacheLayer& layer) {
   const bool shared = layer.shared_value_size > 0;
   RUDDLE_INVARIANT(!shared || (layer.key_type == layer.value_type && layer.value_size() <= layer.head_size));
   for (const std::vector<float>* by_channel : {&layer.key_offsets, &layer.key_scales})
-    RUDDLE_INVARIANT(by_channel->empty() || (!shared && std::ssize(*by_channel) == layer.kv_heads * layer.head_size));
+    RUDDLE_INVARIANT(by_channel->empty() ||
+                     (!shared && std::ssize(*by_channel) == layer.kv_heads * layer.head_size));
 }
 
 int pages_in(PagePoolKind pool, const StepLimits& limits) {

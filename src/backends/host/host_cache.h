@@ -45,7 +45,9 @@ class HostCache {
     ReservedMemory memory;
   };
 
-  const std::deque<Pool>& layers(PagePoolKind pool) const { return pool == PagePoolKind::kMain ? main_ : exact_; }
+  const std::deque<Pool>& layers(PagePoolKind pool) const {
+    return pool == PagePoolKind::kMain ? main_ : exact_;
+  }
 
   std::deque<Pool> main_;
   std::deque<Pool> exact_;

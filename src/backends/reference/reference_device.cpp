@@ -211,7 +211,8 @@ class ReferenceBackend final : public HostBackend {
 
   void execute(const Attention& op) override {
     for (int row = 0; row < std::ssize(rows()); ++row) {
-      for (int head = 0; head < program().cache_layers[op.cache_layer].kv_heads; ++head) attend(op, row, head);
+      for (int head = 0; head < program().cache_layers[op.cache_layer].kv_heads; ++head)
+        attend(op, row, head);
     }
   }
 

@@ -1,79 +1,197 @@
-// Flash attention over f16 pages, and what writes them.
+// Flash attention over pages of any type. One side of one page is unpacked at a time, for all the queries.
 #include "backends/cpu/kernels/declarations.h"
-#include "backends/cpu/kernels/isa.h"
+#include "backends/cpu/kernels/page_codes.h"
+#include "quant/cache_rotation.h"
 
 namespace ruddle::cpu::RUDDLE_ISA {
 namespace {
 
-constexpr int kTileWidth = 2 * kLanes;
-// The softmax is updated once a block. A block's keys and values stay in cache for all the queries.
-constexpr int kBlockPositions = 4 * kPagePositions;
+// With more queries than this, it pays to convert a side to floats once.
+constexpr int kFewQueries = 2 * kAttentionTileRows;
 constexpr float kInfinity = __builtin_inff();
-static_assert(kHeadPadding % kTileWidth == 0 && kPagePositions % kTileWidth == 0);
+static_assert(kHeadPadding == kPagePositions && kHeadPadding % (2 * kLanes) == 0);
 
 template <class T>
 struct Matrix {
   T* data;
-  int stride;
+  ptrdiff_t stride;
 
   RUDDLE_INLINE T* row(int index) const { return data + index * stride; }
 };
 
-// out[rows][kTileWidth] += left[rows][depth] * right[depth][kTileWidth]. Meanwhile it prefetches as many
-// halves as it reads, from `upcoming` on.
-template <int rows>
-RUDDLE_INLINE void add_product(Matrix<const float> left, Matrix<const Half> right, int depth,
-                               Matrix<float> out, const Half* upcoming) {
-  Floats sums[rows][2];
+// A page's keys or values for one head.
+struct Side {
+  const CacheCoding* coding;
+  const uint8_t* data;
+};
+
+// out[rows][width] = (or +=) left[rows][depth] * a right matrix of [depth][width].
+struct Product {
+  Matrix<const float> left;
+  Matrix<float> out;
+  int depth;
+  int width;  // A multiple of kHeadPadding.
+  bool add;
+  // What is needed next. Fetching it bit by bit during the product keeps both memory and the core busy.
+  const uint8_t* upcoming;
+  unsigned upcoming_bytes;
+};
+
+template <int rows, class T>
+[[gnu::noinline]] void multiply_tile(const Product& product, Matrix<const T> right) {
+  // Few rows take more columns, so that enough sums are under way to hide an addition's latency.
+  constexpr int kVectors = 2 * rows <= kAttentionTileRows ? kHeadPadding / kLanes : 2;
+  const Matrix<const float> left = product.left;
+  const int depth = product.depth;
+  const size_t fetch_step = ceil_div(product.upcoming_bytes, depth * product.width / (kVectors * kLanes));
+  const uint8_t* upcoming = product.upcoming;
+  for (int column = 0; column < product.width; column += kVectors * kLanes) {
+    Floats sums[rows][kVectors] = {};
+    for (int i = 0; i < depth; ++i) {
+      if constexpr (!std::is_same_v<T, float>) {
+        prefetch<1, Cache::kLevel2>(upcoming, 0);
+        upcoming += fetch_step;
+      }
+      Floats factors[kVectors];
 #pragma unroll
-  for (int row = 0; row < rows; ++row) {
-    sums[row][0] = load_floats(out.row(row));
-    sums[row][1] = load_floats(out.row(row) + kLanes);
-  }
-  for (int i = 0; i < depth; ++i) {
-    prefetch<1>(upcoming, i * kTileWidth * sizeof(Half));
-    const Floats first = load_floats(right.row(i));
-    const Floats second = load_floats(right.row(i) + kLanes);
-#pragma unroll
-    for (int row = 0; row < rows; ++row) {
-      sums[row][0] += first * left.row(row)[i];
-      sums[row][1] += second * left.row(row)[i];
+      for (int vector = 0; vector < kVectors; ++vector)
+        factors[vector] = load_floats(right.row(i) + column + vector * kLanes);
+      unroll<rows * kVectors>([&](auto index) RUDDLE_INLINE_LAMBDA {
+        // Whichever operands are fewer stay in registers.
+        constexpr int kRow = rows < kVectors ? index % rows : index / kVectors;
+        constexpr int kVector = rows < kVectors ? index / rows : index % kVectors;
+        sums[kRow][kVector] += factors[kVector] * left.row(kRow)[i];
+      });
     }
+    unroll<rows * kVectors>([&](auto index) RUDDLE_INLINE_LAMBDA {
+      float* out = product.out.row(index / kVectors) + column + index % kVectors * kLanes;
+      const Floats sum = sums[index / kVectors][index % kVectors];
+      store(out, product.add ? sum + load_floats(out) : sum);
+    });
   }
+}
+
+template <class T>
+void multiply(int rows, Product product, Matrix<const T> right) {
+  const int tiles = ceil_div(rows, kAttentionTileRows);
+  const int tile_rows = ceil_div(rows, tiles);
+  product.upcoming_bytes /= tiles;
+  for (int first = 0; first < rows; first += tile_rows) {
+    with_constant<kAttentionTileRows>(min(tile_rows, rows - first), [&](auto count) RUDDLE_INLINE_LAMBDA {
+      multiply_tile<count>(product, right);
+    });
+    product.left.data = product.left.row(tile_rows);
+    product.out.data = product.out.row(tile_rows);
+    product.upcoming += product.upcoming_bytes;
+  }
+}
+
+// Calls body(elements) with the side's halves, or with its levels as bytes.
+template <class Body>
+RUDDLE_INLINE void with_elements(const AttentionWork& work, Side side, const Body& body) {
+  const CacheCoding& coding = *side.coding;
+  if (coding.bits == 16) return body(reinterpret_cast<const Half*>(side.data));
+  with_code_bits(coding.bits, [&](auto bits) RUDDLE_INLINE_LAMBDA {
+    look_up_levels<bits>(side.data, work.format->head_size * kPagePositions, coding, work.levels);
+  });
+  body(coding.bits == 8 ? reinterpret_cast<const int8_t*>(side.data) : work.levels);
+}
+
+// The right matrix is the side's rows from `first_row` on, each of `row_size` elements.
+void multiply_by_side(const AttentionWork& work, const Product& product, Side side, int first_row,
+                      int row_size) {
+  with_elements(work, side, [&]<class T>(const T* elements) {
+    const T* first = elements + first_row * row_size;
+    if (work.count <= kFewQueries) return multiply<T>(work.count, product, {first, row_size});
+    for (int row = 0; row < product.depth; ++row) {
+      for (int i = 0; i < product.width; i += kLanes)
+        store(work.tile + row * product.width + i, load_floats(first + row * row_size + i));
+    }
+    multiply<float>(work.count, product, {work.tile, product.width});
+  });
+}
+
+// Turns [head_size][positions] into the tile's [positions][width].
+void transpose_keys(const AttentionWork& work, Side keys, int width) {
+  const int head_size = work.format->head_size;
+  with_elements(work, keys, [&](const auto* elements) {
+    for (int channel = 0; channel < width; channel += kLanes) {
+      for (int slot = 0; slot < kPagePositions; slot += kLanes) {
+        Words square[kLanes];
 #pragma unroll
-  for (int row = 0; row < rows; ++row) {
-    store(out.row(row), sums[row][0]);
-    store(out.row(row) + kLanes, sums[row][1]);
+        for (int i = 0; i < kLanes; ++i)
+          square[i] =
+              as<Words>(load_floats(elements + min(channel + i, head_size - 1) * kPagePositions + slot));
+        transpose(square);
+#pragma unroll
+        for (int i = 0; i < kLanes; ++i) store(work.tile + (slot + i) * width + channel, square[i]);
+      }
+    }
+  });
+}
+
+struct Page {
+  Side keys;
+  Side values;
+};
+
+Page page_at(const AttentionWork& work, int position) {
+  const int index = position / kPagePositions;
+  const PageFormat* format = work.format;
+  const uint8_t* data = work.pool + work.pages[index] * work.page_bytes;
+  for (const ExactCopy& copy : work.exact_copies) {
+    if (copy.data == nullptr || copy.index != index) continue;
+    format = work.exact_format;
+    data = copy.data;
   }
+  const Side keys{&format->keys, data + format->values.side_bytes};
+  return {keys, format->shares_values ? keys : Side{&format->values, data}};
 }
 
-RUDDLE_INLINE const Half* values_at(const AttentionWork& work, int position) {
-  return work.pool + work.pages[position / kPagePositions] * work.page_values;
+// What each position's elements are multiplied by.
+void read_scales(const AttentionWork& work, Side side, float* scales) {
+  const auto* stored =
+      reinterpret_cast<const Half*>(side.data + code_bytes(*side.coding, work.format->head_size));
+  for (int slot = 0; slot < kPagePositions; slot += kLanes)
+    store(scales + slot,
+          side.coding->bits == 16 ? Floats(1) : load_floats(stored + slot) * (1.0F / kLevelUnit));
 }
 
-RUDDLE_INLINE const Half* keys_at(const AttentionWork& work, int position) {
-  return values_at(work, position) + kPagePositions * work.head_size;
-}
+// The whole pages that one update of the softmax covers.
+struct Block {
+  PositionRange positions;
+  alignas(Floats) float key_scales[kBlockPositions];
+  alignas(Floats) float value_scales[kBlockPositions];
+};
 
-// Turns a query's scores for the whole pages in `paged` into weights, and brings its sums to their scale.
-void update_softmax(const AttentionWork& work, int query, PositionRange paged, float* scores) {
-  const int count = paged.end - paged.begin;
-  const PositionRange visible = work.visible[query];
-  for (int i = 0; i < min(visible.begin - paged.begin, count); ++i) scores[i] = -kInfinity;
-  for (int i = max(visible.end - paged.begin, 0); i < count; ++i) scores[i] = -kInfinity;
+// Turns a query's products with the keys into factors for the values, and brings its sums to their scale.
+void update_softmax(const AttentionWork& work, int query, const Block& block) {
+  float* scores = work.scores + query * kBlockPositions;
+  const int count = block.positions.end - block.positions.begin;
+  const int first_seen = work.visible[query].begin - block.positions.begin;
+  const int end_seen = work.visible[query].end - block.positions.begin;
+  Ints lanes;
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
 
   Floats maxima = work.best[query];
-  for (int i = 0; i < count; i += kLanes) maxima = max(maxima, load_floats(scores + i));
+  for (int i = 0; i < count; i += kLanes) {
+    Floats scaled = load_floats(scores + i) * load_floats(block.key_scales + i);
+    if (i < first_seen || i + kLanes > end_seen)
+      scaled = lanes >= first_seen - i && lanes < end_seen - i ? scaled : Floats(-kInfinity);
+    store(scores + i, scaled);
+    maxima = max(maxima, scaled);
+  }
   const float best = max_of(maxima);
   Floats totals = 0;
   for (int i = 0; i < count; i += kLanes) {
     const Floats weights = exponential(load_floats(scores + i) - best);
-    store(scores + i, weights);
+    store(scores + i, weights * load_floats(block.value_scales + i));
     totals += weights;
   }
   if (best != work.best[query]) {
     const Floats shrink = exponential(Floats(work.best[query] - best));
-    const int width = round_up(work.head_size, kHeadPadding);
+    const int width = round_up(work.format->head_size, kHeadPadding);
     float* sums = work.sums + query * width;
     for (int i = 0; i < width; i += kLanes) store(sums + i, load_floats(sums + i) * shrink);
     work.totals[query] *= shrink[0];
@@ -82,35 +200,47 @@ void update_softmax(const AttentionWork& work, int query, PositionRange paged, f
   work.totals[query] += sum_of(totals);
 }
 
-// Takes `rows` queries from `first` through the positions of `range`, which lie in one block.
-template <int rows>
-[[gnu::noinline]] void attend_block(const AttentionWork& work, int first, PositionRange range) {
-  const int head_size = work.head_size;
-  const PositionRange paged{range.begin / kPagePositions * kPagePositions,
-                            round_up(range.end, kPagePositions)};
-  alignas(Floats) float scores[rows][kBlockPositions] = {};
-  for (int position = paged.begin; position < range.end; position += kTileWidth) {
-    const int slot = position % kPagePositions;
-    add_product<rows>({work.queries + first * head_size, head_size},
-                      {keys_at(work, position) + slot, kPagePositions}, head_size,
-                      {&scores[0][position - paged.begin], kBlockPositions},
-                      values_at(work, position) + slot * head_size);
-  }
-  for (int row = 0; row < rows; ++row) update_softmax(work, first + row, paged, scores[row]);
-
-  // Slots outside the range may hold NaN, so they are skipped rather than given no weight. Reading past a
-  // value's end stays within the page, and reaches only the padding of the sums.
+// `seen` is what any of the queries sees.
+void attend_block(const AttentionWork& work, PositionRange positions, PositionRange seen) {
+  const int head_size = work.format->head_size;
   const int width = round_up(head_size, kHeadPadding);
-  const int last_position = work.visible[work.count - 1].end - 1;
-  for (int page_start = paged.begin; page_start < range.end; page_start += kPagePositions) {
-    const int begin = max(page_start, range.begin);
-    const int end = min(page_start + kPagePositions, range.end);
-    const Half* values = values_at(work, begin) + (begin - page_start) * head_size;
-    const Half* later_keys = keys_at(work, min(page_start + kBlockPositions, last_position));
-    for (int channel = 0; channel < head_size; channel += kTileWidth) {
-      add_product<rows>({&scores[0][begin - paged.begin], kBlockPositions}, {values + channel, head_size},
-                        end - begin, {work.sums + first * width + channel, width},
-                        later_keys + channel * kPagePositions);
+  Block block;
+  block.positions = positions;
+  for (int start = positions.begin; start < positions.end; start += kPagePositions) {
+    const Page page = page_at(work, start);
+    const int offset = start - positions.begin;
+    const Product product{.left = {work.queries, head_size},
+                          .out = {work.scores + offset, kBlockPositions},
+                          .depth = head_size,
+                          .width = kPagePositions,
+                          .add = false,
+                          .upcoming = page.values.data,
+                          .upcoming_bytes = page.values.coding->side_bytes};
+    multiply_by_side(work, product, page.keys, 0, kPagePositions);
+    read_scales(work, page.keys, block.key_scales + offset);
+  }
+  for (int start = positions.begin; start < positions.end; start += kPagePositions)
+    read_scales(work, page_at(work, start).values, block.value_scales + start - positions.begin);
+  for (int query = 0; query < work.count; ++query) update_softmax(work, query, block);
+
+  // Slots that no query sees may hold NaN, so they are skipped rather than given no weight. Reading past a
+  // value's end stays within the page or the levels, and reaches only the padding of the sums.
+  for (int start = positions.begin; start < positions.end; start += kPagePositions) {
+    const Side values = page_at(work, start).values;
+    const Side later_keys = page_at(work, min(start + kBlockPositions, seen.end - 1)).keys;
+    const int first_slot = max(seen.begin - start, 0);
+    const Product product{.left = {work.scores + start - positions.begin + first_slot, kBlockPositions},
+                          .out = {work.sums, width},
+                          .depth = min(seen.end - start, kPagePositions) - first_slot,
+                          .width = width,
+                          .add = true,
+                          .upcoming = later_keys.data,
+                          .upcoming_bytes = later_keys.coding->side_bytes};
+    if (work.format->shares_values) {
+      transpose_keys(work, values, width);
+      multiply<float>(work.count, product, {work.tile + first_slot * width, width});
+    } else {
+      multiply_by_side(work, product, values, first_slot, head_size);
     }
   }
 }
@@ -122,42 +252,13 @@ void attend(const AttentionWork& work) {
     work.best[query] = -__FLT_MAX__;  // Finite, so that a query that sees nothing gets weights of 0.
     work.totals[query] = 0;
   }
-  __builtin_memset(work.sums, 0, sizeof(float) * work.count * round_up(work.head_size, kHeadPadding));
+  __builtin_memset(work.sums, 0, sizeof(float) * work.count * round_up(work.format->head_size, kHeadPadding));
 
-  const int tile_rows = ceil_div(work.count, ceil_div(work.count, kAttentionTileRows));
-  const int end = work.visible[work.count - 1].end;
-  for (int block = work.visible[0].begin / kPagePositions * kPagePositions; block < end;
-       block += kBlockPositions) {
-    for (int first = 0; first < work.count; first += tile_rows) {
-      const int count = min(tile_rows, work.count - first);
-      const PositionRange range{max(block, work.visible[first].begin),
-                                min(block + kBlockPositions, work.visible[first + count - 1].end)};
-      if (range.begin >= range.end) continue;
-      with_constant<kAttentionTileRows>(count, [&](auto rows) { attend_block<rows>(work, first, range); });
-    }
-  }
-}
-
-void rotate(const Rotation& rotation, float* head) {
-  const auto turn = [&](int pair, float& first, float& second) RUDDLE_INLINE_LAMBDA {
-    const float turned_first = first * rotation.cosines[pair] - second * rotation.sines[pair];
-    second = first * rotation.sines[pair] + second * rotation.cosines[pair];
-    first = turned_first;
-  };
-  const ptrdiff_t pairs = rotation.pairs;
-  if (rotation.adjacent) {
-#pragma clang loop interleave_count(1)
-    for (int pair = 0; pair < pairs; ++pair) turn(pair, head[2 * pair], head[2 * pair + 1]);
-  } else {
-#pragma clang loop interleave_count(1)
-    for (int pair = 0; pair < pairs; ++pair) turn(pair, head[pair], head[pair + pairs]);
-  }
-}
-
-void store_in_page(const float* key, const float* value, int head_size, int slot, Half* head_in_page) {
-  Half* keys = head_in_page + kPagePositions * head_size;
-  for (int i = 0; i < head_size; ++i) head_in_page[slot * head_size + i] = to_half(value[i]);
-  for (int i = 0; i < head_size; ++i) keys[i * kPagePositions + slot] = to_half(key[i]);
+  const PositionRange seen{work.visible[0].begin, work.visible[work.count - 1].end};
+  if (seen.begin >= seen.end) return;
+  const int end = round_up(seen.end, kPagePositions);
+  for (int start = seen.begin / kPagePositions * kPagePositions; start < end; start += kBlockPositions)
+    attend_block(work, {start, min(start + kBlockPositions, end)}, seen);
 }
 
 }  // namespace ruddle::cpu::RUDDLE_ISA

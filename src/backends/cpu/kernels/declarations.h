@@ -12,7 +12,10 @@ void multiply_many(const WeightTile& tile, const ProjectionInput& input, void* p
 void store_products(const float* products, const float* bias, bool add, int count, float* out);
 void store_gated(const float* gate, const float* up, int count, float* out);
 void rotate(const Rotation& rotation, float* head);
-void store_in_page(const float* key, const float* value, int head_size, int slot, Half* head_in_page);
+void rotate_for_cache(float* head, int size);
+void rotate_from_cache(float* head, int size);
+void store_in_page(const PageFormat& format, const float* key, const float* value, int slot,
+                   uint8_t* head_in_page);
 void attend(const AttentionWork& work);
 bool chunk_maxima(const float* logits, int count, float* maxima);
 void softmax_weights(const float* logits, int count, float best, float temperature, float* weights);

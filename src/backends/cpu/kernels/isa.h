@@ -9,6 +9,7 @@
 //   kPartialSteps<bits>  How often a partial sum may be added to.
 //   widen<bits>          A partial sum as 32-bit integers.
 //   bytes_where          `value` in each byte whose bit is set, else 0.
+//   look_up_bytes        For each byte, which is below 16, that entry of a table.
 #pragma once
 
 #ifdef __AVX2__
@@ -29,6 +30,7 @@ inline constexpr int kLanes = 8;
 using Floats = Vector<float, kLanes>;
 using Ints = Vector<int32_t, kLanes>;
 using Words = Vector<uint32_t, kLanes>;  // Also stands for four times as many bytes.
+using ByteTable = Vector<int8_t, 16>;
 
 inline constexpr int kFloatTileRows = 6;
 
@@ -52,6 +54,10 @@ RUDDLE_INLINE Ints widen(Ints partial) {
 
 RUDDLE_INLINE Words bytes_where(uint64_t bits, char value) {
   return as<Words>(_mm512_maskz_set1_epi8(bits, value));
+}
+
+RUDDLE_INLINE Words look_up_bytes(ByteTable table, Words indices) {
+  return as<Words>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(as<__m128i>(table)), as<__m512i>(indices)));
 }
 
 #else  // Partial sums are pairs of 16-bit integers.
@@ -82,6 +88,11 @@ RUDDLE_INLINE Ints widen(Ints partial) {
   return as<Ints>(_mm256_madd_epi16(as<__m256i>(partial), _mm256_set1_epi16(1)));
 }
 
+RUDDLE_INLINE Words look_up_bytes(ByteTable table, Words indices) {
+  return as<Words>(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(as<__m128i>(table)), as<__m256i>(indices)));
+}
+
 #else
 
 template <int bits>
@@ -94,6 +105,15 @@ RUDDLE_INLINE Ints add_products(Ints partial, Words codes, Words activations) {
 template <int bits>
 RUDDLE_INLINE Ints widen(Ints partial) {
   return (as<Ints>(as<Words>(partial) << 16) >> 16) + (partial >> 16);
+}
+
+// Not forced inline, as it is long without a byte shuffle.
+inline Words look_up_bytes(ByteTable table, Words indices) {
+  int8_t entries[sizeof table], bytes[sizeof indices];
+  store(entries, table);
+  store(bytes, indices);
+  for (int8_t& byte : bytes) byte = entries[byte];
+  return load<Words>(bytes);
 }
 
 #endif
@@ -122,6 +142,9 @@ RUDDLE_INLINE Vector<float, lanes> halves_to_floats(Vector<uint16_t, lanes> halv
 RUDDLE_INLINE Floats load_floats(const float* values) { return load<Floats>(values); }
 RUDDLE_INLINE Floats load_floats(const Half* values) {
   return halves_to_floats(load<Vector<uint16_t, kLanes>>(values));
+}
+RUDDLE_INLINE Floats load_floats(const int8_t* values) {
+  return to_floats(load<Vector<int8_t, kLanes>>(values));
 }
 RUDDLE_INLINE Floats load_floats(const BFloat16* values) {
   return as<Floats>(__builtin_convertvector(load<Vector<uint16_t, kLanes>>(values), Words) << 16);
