@@ -8,6 +8,7 @@ ruddle_add_kernel_lint(tidy-kernels gfx1201 sm_80)
 ruddle_library(gpu
   SOURCES
     ${embedded_images}
+    cache_pools.cpp
     device_program.cpp
     drivers/cuda_cards.cpp
     drivers/hip_api.cpp

@@ -1,7 +1,6 @@
 #include "backends/gpu/device_program.h"
 
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <cmath>
 #include <map>
@@ -10,33 +9,19 @@
 #include <string>
 #include <utility>
 
+#include "backends/gpu/cache_pools.h"
 #include "backends/gpu/kernels/layouts.h"
 #include "backends/gpu/step_inputs.h"
-#include "base/error.h"
 
 namespace ruddle::gpu {
 namespace {
 
-// The build makes an attention module for each of these.
-constexpr std::array kHeadSizes = {64, 128};
 constexpr int kRowAlignment = 16;  // Floats; see Activations.
 
 template <class T>
 std::vector<std::byte> to_bytes(const std::vector<T>& values) {
   const auto bytes = std::as_bytes(std::span(values));
   return {bytes.begin(), bytes.end()};
-}
-
-int padded_head_size(int head_size) {
-  const auto* size = std::ranges::lower_bound(kHeadSizes, head_size);
-  if (size == kHeadSizes.end() || head_size % 4 != 0) {
-    fail(
-        "the GPU kernels take attention heads of up to {} channels, in multiples of 4, and this model's have "
-        "{}; "
-        "use --device cpu",
-        kHeadSizes.back(), head_size);
-  }
-  return *size;
 }
 
 std::vector<uint64_t> turns_per_position(const Rope& rope) {
@@ -56,7 +41,7 @@ class Layout {
   DeviceProgram build(const Family& family) && {
     for (const Buffer& buffer : program_.buffers)
       result_.buffers.push_back(activations(buffer.width, buffer.rows));
-    for (const CacheLayer& layer : program_.cache_layers) caches_.push_back(cache(layer));
+    for (const CacheLayer& layer : program_.cache_layers) result_.caches.push_back(cache(layer, family));
     for (const Rope& rope : program_.ropes) {
       turns_.push_back(
           small<uint64_t>(rope.frequencies.size(), [&rope] { return turns_per_position(rope); }));
@@ -93,11 +78,23 @@ class Layout {
     return {scratch<float>(count * stride), stride, width};
   }
 
-  CachedHeads cache(const CacheLayer& layer) {
-    const int padded = padded_head_size(layer.head_size);
-    const size_t bytes = static_cast<size_t>(limits_.pages) * layer.kv_heads * cached_head_bytes(padded);
-    return {static_cast<char*>(allocate_(bytes, &Footprint::cache_bytes)), layer.kv_heads, layer.head_size,
-            padded};
+  CachedHeads cache(const CacheLayer& layer, const Family& family) {
+    CachedHeads cached = describe_cache(layer, family, limits_.exact_pages > 0);
+    const auto allocate_pool = [&](int pool, int pages) {
+      cached.pools[pool].pages =
+          static_cast<char*>(allocate_(pages * page_bytes(cached, pool), &Footprint::cache_bytes));
+    };
+    allocate_pool(kMainPool, limits_.pages);
+    if (cached.has_exact_pool()) allocate_pool(kExactPool, limits_.exact_pages);
+    return cached;
+  }
+
+  // One of a layer's key_offsets and key_scales, which the kernel takes both or neither.
+  const float* key_channels(const CacheLayer& layer, const std::vector<float>& values, float neutral) {
+    if (layer.key_offsets.empty() && layer.key_scales.empty()) return nullptr;
+    const size_t count = static_cast<size_t>(layer.kv_heads) * layer.head_size;
+    return small<float>(count,
+                        [=, &values] { return values.empty() ? std::vector(count, neutral) : values; });
   }
 
   Norm norm(const std::optional<RmsNorm>& norm) {
@@ -194,10 +191,13 @@ class Layout {
 
   void add(const RopeStore& op) {
     const Rope& rope = program_.ropes[op.rope];
+    const CacheLayer& layer = program_.cache_layers[op.cache_layer];
     result_.ops.emplace_back(RopeStoreArguments{.qkv = buffer(op.qkv),
-                                                .cache = caches_[op.cache_layer],
+                                                .cache = result_.caches[op.cache_layer],
                                                 .query_norm = norm(op.query_norm),
                                                 .key_norm = norm(op.key_norm),
+                                                .key_offsets = key_channels(layer, layer.key_offsets, 0),
+                                                .key_scales = key_channels(layer, layer.key_scales, 1),
                                                 .turns = turns_[op.rope],
                                                 .pairs = static_cast<int>(rope.frequencies.size()),
                                                 .heads = op.heads,
@@ -206,7 +206,7 @@ class Layout {
   }
 
   void add(const Attention& op) {
-    const CachedHeads& cached = caches_[op.cache_layer];
+    const CachedHeads& cached = result_.caches[op.cache_layer];
     result_.ops.emplace_back(AttentionArguments{.query = buffer(op.query),
                                                 .out = buffer(op.out),
                                                 .cache = cached,
@@ -226,7 +226,6 @@ class Layout {
   const StepLimits& limits_;
   const Allocate& allocate_;
   DeviceProgram result_;
-  std::vector<CachedHeads> caches_;
   std::vector<const uint64_t*> turns_;
   std::map<std::string, Matrix> matrices_;
   std::map<BufferId, Activations> gate_and_up_;

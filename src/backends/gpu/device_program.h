@@ -49,6 +49,7 @@ struct SmallUpload {
 
 struct DeviceProgram {
   std::vector<Activations> buffers;
+  std::vector<CachedHeads> caches;
   std::vector<DeviceOp> ops;
   std::optional<SampleArguments> sample;
   std::vector<WeightUpload> weight_uploads;

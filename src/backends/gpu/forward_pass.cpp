@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "backends/gpu/kernels/layouts.h"
+#include "backends/gpu/kernels/attention/shape.h"
 
 namespace ruddle::gpu {
 namespace {
 
 // With fewer pages than this for each split, the merge costs more than splitting saves.
-constexpr int kLeastSplitPages = 2 * kDecodeAttentionWaves;
+constexpr int kLeastSplitPages = 2 * kMostDecodeWaves;
 
 int row_count(Buffer::Rows rows, const StepShape& shape) {
   return rows == Buffer::Rows::kTokens ? shape.rows : shape.outputs;
@@ -69,9 +69,11 @@ void ForwardPass::launch_op(const Gate& gate, const StepShape& shape) const {
 
 void ForwardPass::launch_op(RopeStoreArguments arguments, const StepShape& shape) const {
   arguments.rows = input_at<RowInput>(inputs_.rows);
-  const int head_blocks =
-      ceil_div(arguments.heads + 2 * arguments.cache.kv_heads, kRowThreads / gpu_.family().wave_size);
-  gpu_.driver().launch({rope_store_, {shape.rows, head_blocks}, kRowThreads}, &arguments);
+  const CachedHeads& cache = arguments.cache;
+  const int waves = kRowThreads / gpu_.family().wave_size;
+  const int head_blocks = ceil_div(arguments.heads + cache.source_sides * cache.kv_heads, waves);
+  const int shared_bytes = waves * cache.head_size * int{sizeof(float)};
+  gpu_.driver().launch({rope_store_, {shape.rows, head_blocks}, kRowThreads, shared_bytes}, &arguments);
 }
 
 void ForwardPass::launch_op(SelectArguments arguments, const StepShape& shape) const {
@@ -80,7 +82,9 @@ void ForwardPass::launch_op(SelectArguments arguments, const StepShape& shape) c
 }
 
 void ForwardPass::launch_op(AttentionArguments arguments, const StepShape& shape) const {
-  const auto lists = std::ranges::find(inputs_.runs, arguments.group, &StepInputLayout::RunLists::group);
+  const auto lists =
+      std::ranges::find(inputs_.runs, RunKind{arguments.group, head_slices(arguments.cache.padded_head_size)},
+                        &StepInputLayout::RunLists::kind);
   const StepShape::RunLists& runs = shape.runs[lists - inputs_.runs.begin()];
   arguments.page_tables = input_at<int32_t>(inputs_.tail);
   arguments.partials = reinterpret_cast<float*>(program_.workspace);
@@ -94,28 +98,27 @@ void ForwardPass::launch_attention(AttentionArguments arguments, const StepShape
                                    bool decodes) const {
   const Family& family = gpu_.family();
   const int head_size = arguments.cache.padded_head_size, kv_heads = arguments.cache.kv_heads;
-  const int partial_bytes = partial_attention_floats(head_size) * int{sizeof(float)};
+  const int partial_bytes = partial_attention_bytes(head_size);
+  const AttentionShape shape = attention_shape(family, head_size, decodes);
   const AttentionKernels& kernels = attention_.at(head_size);
 
   // The keys are split until the card is full, as far as there are pages and room for the partial results.
   const int blocks = runs.count * kv_heads;
-  const int resident = gpu_.compute_units() * family.attention_blocks;
+  const int resident = gpu_.compute_units() * shape.resident_blocks;
   const int pages = std::min(runs.pages, arguments.window / kPageTokens + 2);
   const auto room = static_cast<int>(kWorkspaceBytes / partial_bytes / blocks / runs.queries);
   arguments.splits = std::max(std::min({resident / blocks, pages / kLeastSplitPages, room}), 1);
   arguments.run_queries = runs.queries;
 
   const Grid grid = {arguments.splits, kv_heads, runs.count};
-  const Launch launch =
-      decodes ? Launch{kernels.decode, grid, kDecodeAttentionWaves * family.wave_size,
-                       kDecodeAttentionWaves * kTileSize * partial_bytes}
-              : Launch{kernels.prefill, grid, kPrefillAttentionThreads, 2 * cached_head_bytes(head_size)};
-  gpu_.driver().launch(launch, &arguments);
+  gpu_.driver().launch(
+      {decodes ? kernels.decode : kernels.prefill, grid, shape.waves * family.wave_size, shape.shared_bytes},
+      &arguments);
   if (arguments.splits == 1) return;
   gpu_.driver().launch({kernels.merge,
                         {runs.queries, kv_heads, runs.count},
                         kMergeThreads,
-                        merge_teams(head_size) * partial_bytes},
+                        merge_groups(head_size) * partial_bytes},
                        &arguments);
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include "backends/gpu/cache_pools.h"
 #include "backends/gpu/forward_pass.h"
 #include "backends/gpu/memory_map.h"
 #include "backends/gpu/weight_upload.h"
@@ -77,6 +78,32 @@ class GpuBackend final : public Backend {
     return result;
   }
 
+  std::string page_layout() const override { return page_layout_name(gpu_.family()); }
+
+  size_t page_bytes(PagePoolKind pool) const override {
+    size_t total = 0;
+    for_each_layer_of_page(pool, 0, [&](char*, size_t, size_t bytes) { total += bytes; });
+    return total;
+  }
+
+  void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes) override {
+    std::byte* pinned = page_staging(pool, bytes.size());
+    for_each_layer_of_page(pool, page, [&](const char* device, size_t offset, size_t count) {
+      driver_.download(pinned + offset, device, count);
+    });
+    driver_.wait_for_all();
+    std::copy_n(pinned, bytes.size(), bytes.data());
+  }
+
+  void write_page(PagePoolKind pool, PageId page, std::span<const std::byte> bytes) override {
+    std::byte* pinned = page_staging(pool, bytes.size());
+    std::ranges::copy(bytes, pinned);
+    for_each_layer_of_page(pool, page, [&](char* device, size_t offset, size_t count) {
+      driver_.upload(device, pinned + offset, count);
+    });
+    driver_.wait_for_all();
+  }
+
   void write_buffer(BufferId id, std::span<const float> values) override {
     const Activations& buffer = memory_.program.buffers[id];
     const size_t rows = values.size() / buffer.width, bytes = rows * buffer.stride * sizeof(float);
@@ -120,6 +147,27 @@ class GpuBackend final : public Backend {
     Owned<Event> done;
     std::vector<Wanted> wanted;
   };
+
+  // Calls visit(address on the card, offset within the page's bytes, count).
+  template <class Visit>
+  void for_each_layer_of_page(PagePoolKind kind, PageId page, Visit visit) const {
+    const int pool = kind == PagePoolKind::kMain ? kMainPool : kExactPool;
+    size_t offset = 0;
+    for (const CachedHeads& cache : memory_.program.caches) {
+      const size_t bytes = gpu::page_bytes(cache, pool);
+      if (bytes > 0) visit(cache.pools[pool].pages + page * bytes, offset, bytes);
+      offset += bytes;
+    }
+  }
+
+  std::byte* page_staging(PagePoolKind pool, size_t bytes) {
+    RUDDLE_INVARIANT(bytes == page_bytes(pool));
+    if (!page_staging_) {
+      page_staging_ = driver_.allocate_pinned(
+          std::max(page_bytes(PagePoolKind::kMain), page_bytes(PagePoolKind::kExact)));
+    }
+    return page_staging_.get();
+  }
 
   int first_result(uint64_t step) const { return static_cast<int>(step % kStepsInFlight) * limits_.outputs; }
 
@@ -182,6 +230,7 @@ class GpuBackend final : public Backend {
   bool record_steps_;
   std::map<StepShape, Owned<Graph>> recordings_;
   std::array<Flight, kStepsInFlight> flights_;
+  Owned<std::byte> page_staging_;  // Only once a page has been copied.
   uint64_t submitted_ = 0;
   uint64_t collected_ = 0;
 };

@@ -5,18 +5,18 @@
 #include <cstring>
 
 #include "backends/gpu/kernels/arguments.h"
-#include "backends/gpu/kernels/layouts.h"
+#include "backends/gpu/kernels/attention/shape.h"
 #include "base/error.h"
 
 namespace ruddle::gpu {
 namespace {
 
-static_assert(kPageKeys == kPageTokens);
-
-constexpr int prefill_run_queries(int wave_size) { return kPrefillAttentionThreads / wave_size * kTileSize; }
-
 int pages_of(const Step::Sequence& sequence) {
   return ceil_div(sequence.first_position + sequence.rows, kPageTokens);
+}
+
+int recent_pages_of(const Step::Sequence& sequence) {
+  return sequence.recent_pages.empty() ? 0 : std::max(pages_of(sequence) - sequence.first_recent_page, 0);
 }
 
 template <class T>
@@ -27,23 +27,29 @@ void put(std::byte* block, size_t offset, size_t index, const T& value) {
 StepShape::RunLists write_runs(const Step& step, const StepInputLayout::RunLists& lists, int wave_size,
                                std::byte* block) {
   StepShape::RunLists shape;
-  int first_row = 0, first_page = 0;
+  int first_row = 0, page_table = 0;
   for (const Step::Sequence& sequence : step.sequences) {
-    const int queries = sequence.rows * lists.group;
+    const int queries = sequence.rows * lists.kind.group;
     const bool decodes = queries <= kTileSize || sequence.rows == 1;
-    const int per_run = decodes ? kTileSize : prefill_run_queries(wave_size);
+    const int per_run = decodes ? kTileSize : prefill_run_queries(wave_size, lists.kind.slices);
     StepShape::Runs& runs = decodes ? shape.decode : shape.prefill;
     // The last queries see the most keys, so they start first.
     for (int first = round_up(queries, per_run) - per_run; first >= 0; first -= per_run) {
-      const QueryRun run = {first_row, sequence.first_position, first, std::min(per_run, queries - first),
-                            first_page};
+      const QueryRun run = {.first_row = first_row,
+                            .first_position = sequence.first_position,
+                            .first_query = first,
+                            .queries = std::min(per_run, queries - first),
+                            .page_table = page_table,
+                            .exact_table = page_table + pages_of(sequence),
+                            .has_exact_first_page = sequence.exact_first_page != kNoPage,
+                            .first_recent_page = pages_of(sequence) - recent_pages_of(sequence)};
       put(block, decodes ? lists.decode : lists.prefill, runs.count++, run);
       runs.queries = std::max(runs.queries, run.queries);
     }
     runs.pages =
         std::max(runs.pages, static_cast<int>(std::bit_ceil(static_cast<unsigned>(pages_of(sequence)))));
     first_row += sequence.rows;
-    first_page += pages_of(sequence);
+    page_table += pages_of(sequence) + 1 + recent_pages_of(sequence);
   }
   return shape;
 }
@@ -62,14 +68,17 @@ StepInputLayout::StepInputLayout(const Program& program, const StepLimits& limit
   for (const Op& op : program.ops) {
     const auto* attention = std::get_if<Attention>(&op.kind);
     if (attention == nullptr) continue;
-    const int group = attention->heads / program.cache_layers[attention->cache_layer].kv_heads;
-    if (std::ranges::find(runs, group, &RunLists::group) != runs.end()) continue;
+    const CacheLayer& layer = program.cache_layers[attention->cache_layer];
+    const int group = attention->heads / layer.kv_heads;
+    const RunKind kind = {group, head_slices(padded_head_size(layer.head_size))};
+    if (std::ranges::find(runs, kind, &RunLists::kind) != runs.end()) continue;
     const size_t decode_runs = limits.sequences * ceil_div(group, kTileSize);
-    const size_t prefill_runs = limits.sequences + limits.rows * group / prefill_run_queries(64);
-    runs.push_back(
-        {group, reserve(decode_runs * sizeof(QueryRun)), reserve(prefill_runs * sizeof(QueryRun))});
+    const size_t prefill_runs = limits.sequences + limits.rows * group / prefill_run_queries(64, kind.slices);
+    runs.push_back({kind, reserve(decode_runs * sizeof(QueryRun)), reserve(prefill_runs * sizeof(QueryRun))});
   }
-  tail = reserve(sizeof(PageId) * limits.sequences * limits.pages_per_sequence +
+  const size_t table_entries =
+      limits.pages_per_sequence + 1 + std::min(limits.exact_pages, limits.pages_per_sequence);
+  tail = reserve(sizeof(PageId) * limits.sequences * table_entries +
                  sizeof(LogitAdjustment) * limits.adjustments);
   capacity = end;
 }
@@ -93,10 +102,15 @@ WrittenStep write_step_inputs(const Step& step, const StepInputLayout& layout, i
     const bool paged = !sequence.pages.empty();  // A Program without a cache needs no pages.
     RUDDLE_INVARIANT(!paged || pages_of(sequence) <= std::ssize(sequence.pages));
     append(sequence.pages.data(), paged ? pages_of(sequence) : 0);
+    RUDDLE_INVARIANT(recent_pages_of(sequence) <= std::ssize(sequence.recent_pages));
+    append(&sequence.exact_first_page, 1);
+    append(sequence.recent_pages.data(), recent_pages_of(sequence));
     for (int i = 0; i < sequence.rows; ++i, ++row) {
       const int position = sequence.first_position + i;
       const PageId page = paged ? sequence.pages[position / kPageTokens] : 0;
-      put(block, layout.rows, row, RowInput{token_of(row), position, page, i + 1 == sequence.rows});
+      put(block, layout.rows, row,
+          RowInput{token_of(row), position, page, sequence.exact_copy_of(position / kPageTokens),
+                   i + 1 == sequence.rows});
     }
   }
   for (const auto& lists : layout.runs)

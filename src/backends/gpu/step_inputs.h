@@ -10,11 +10,17 @@
 
 namespace ruddle::gpu {
 
+// Attention layers that agree in these share their lists of QueryRun.
+struct RunKind {
+  int group;   // Heads for each KV head.
+  int slices;  // Of a head.
+  bool operator==(const RunKind&) const = default;
+};
+
 // Byte offsets into the block.
 struct StepInputLayout {
-  // Attention layers with equally many heads for each KV head share their lists of QueryRun.
   struct RunLists {
-    int group;
+    RunKind kind;
     size_t decode;
     size_t prefill;
   };

@@ -116,10 +116,7 @@ class CheckList {
     checks_.push_back(
         {fmt::format("cache {} K={} V={} {} exact={}{}", kind, cache_format(heads.key_type).name,
                      cache_format(heads.value_type).name, describe(heads), exact, details),
-         level, [body](Trial& trial) {
-           // GPUs have no compressed cache yet.
-           if (trial.tested.info().kind != DeviceInfo::Kind::kGpu) body(trial);
-         }});
+         level, body});
   }
 
   std::vector<Check>& checks_;

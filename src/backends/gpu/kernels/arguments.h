@@ -42,6 +42,7 @@ struct RowInput {
   Token token;  // Or -1 - an index into the sampled tokens.
   int32_t position;
   int32_t page;
+  int32_t exact_page;     // Negative for none.
   int32_t ends_sequence;  // Its last row in this step.
 };
 
@@ -105,11 +106,37 @@ struct GemmArguments {
   Epilogue epilogue;
 };
 
+inline constexpr int kKeySide = 0;
+inline constexpr int kValueSide = 1;
+
+// K or V within a tile of keys. See cache_layout.h and cache_codes.h.
+struct CachedSide {
+  int32_t offset;
+  int32_t bits;
+  uint32_t levels[4];   // A byte for each code.
+  float thresholds[7];  // Between the positive levels, then infinity.
+};
+
+inline constexpr int kMainPool = 0;
+inline constexpr int kExactPool = 1;
+
+struct PagePool {
+  char* pages;
+  int32_t tile_bytes;  // 0 if there is no such pool.
+  int32_t plain;
+  CachedSide sides[2];  // Both the same, if V is shared and the tiles are coded.
+};
+
 struct CachedHeads {
-  char* pages;  // See layouts.h.
+  PagePool pools[2];
   int32_t kv_heads;
   int32_t head_size;
   int32_t padded_head_size;
+  int32_t value_size;
+  int32_t source_sides;  // 1 if V is shared, else 2.
+
+  constexpr bool has_exact_pool() const { return pools[kExactPool].tile_bytes != 0; }
+  constexpr bool is_rotated(int side) const { return pools[kMainPool].sides[side].bits < 16; }
 };
 
 struct RopeStoreArguments {
@@ -118,6 +145,8 @@ struct RopeStoreArguments {
   CachedHeads cache;
   Norm query_norm;
   Norm key_norm;
+  const float* key_offsets;  // [KV head][head size]. Both are null, or neither.
+  const float* key_scales;
   const uint64_t* turns;  // [pairs]: the angle of one position, in units of 2^-64 turns.
   int32_t pairs;
   int32_t heads;
@@ -131,7 +160,11 @@ struct QueryRun {
   int32_t first_position;
   int32_t first_query;
   int32_t queries;
-  int32_t first_page;  // An index into the step's page tables.
+  // Indices into the step's page tables. The exact table has the first page's copy, then the recent ones.
+  int32_t page_table;
+  int32_t exact_table;
+  int32_t has_exact_first_page;
+  int32_t first_recent_page;  // Past the last page if there are none.
 };
 
 struct AttentionArguments {
@@ -140,7 +173,7 @@ struct AttentionArguments {
   CachedHeads cache;
   const QueryRun* runs;
   const int32_t* page_tables;
-  float* partials;  // [run][KV head][run_queries][split][partial_attention_floats]
+  float* partials;  // [run][KV head][run_queries][split][partial_attention_bytes]
   int32_t run_queries;
   int32_t splits;  // Of the keys. With more than one, a merge follows.
   int32_t group;   // Heads for each KV head.

@@ -1,4 +1,4 @@
-// How weights, activations and the cache lie in GPU memory. Freestanding: shared by host and kernels.
+// How weights and activations lie in GPU memory. Freestanding: shared by host and kernels.
 #pragma once
 
 #include <stddef.h>
@@ -56,23 +56,6 @@ struct alignas(16) MatvecSums {
   float products[2][kMatvecThreads];  // Alternating between tiles, so that one barrier a tile is enough.
   float squares[kMatvecThreads / kTileSize];
 };
-
-// A layer's cache is [page][KV head], each K then V as f16 operands: K [key tile][16 channels], with a
-// column for each key; V [key tile][16 channels], with a column for each channel.
-inline constexpr int kPageKeys = 32;
-inline constexpr int kPageKeyTiles = kPageKeys / kTileSize;
-constexpr int cached_head_bytes(int head_size) { return 2 * kPageKeys * head_size * 2; }
-
-// Attention gives each wave 16 queries. In prefill a block's waves take different queries and share each
-// page; in decode they take the same queries and different pages.
-inline constexpr int kPrefillAttentionThreads = 256;
-inline constexpr int kDecodeAttentionWaves = 4;
-// To join splits, teams of threads share them out, with four channels a thread.
-inline constexpr int kMergeThreads = 256;
-constexpr int merge_teams(int head_size) { return kMergeThreads / (head_size / 4); }
-
-// Attention over some of the keys: head_size weighted sums, then the largest score and the total weight.
-constexpr int partial_attention_floats(int head_size) { return head_size + 4; }
 
 inline constexpr int kRowThreads = 256;     // In the kernels that work through one row.
 inline constexpr int kRowSharedBytes = 64;  // For their reductions.

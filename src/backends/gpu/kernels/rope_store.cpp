@@ -1,6 +1,8 @@
-// Norms and turns Q and K, and writes K and V into their page. A wave takes one head of one row.
+// Norms and turns Q and K, and writes K and V into their pages. A wave takes one head of one row, and keeps
+// it in shared memory between the stages.
 #include "backends/gpu/kernels/activations.h"
-#include "backends/gpu/kernels/primitives/tile.h"
+#include "backends/gpu/kernels/cache_writer.h"
+#include "backends/gpu/kernels/head_rotation.h"
 
 namespace ruddle::gpu {
 namespace {
@@ -24,10 +26,8 @@ RUDDLE_INLINE Rotation rotation_at(uint64_t turns_per_position, int position) {
   return (quadrant & 2) != 0 ? Rotation{-near.cosine, -near.sine} : near;
 }
 
-// Calls write(channel, value) for each channel of the normed, turned head.
-template <class Write>
 RUDDLE_INLINE void turn_head(const RopeStoreArguments& args, const float* head, Norm norm, int position,
-                             Write write) {
+                             float* turned_head) {
   const int size = args.cache.head_size;
   float factor = 1;
   if (norm.weight != nullptr) {
@@ -46,64 +46,81 @@ RUDDLE_INLINE void turn_head(const RopeStoreArguments& args, const float* head, 
     }
     const Rotation rotation = turned ? rotation_at(args.turns[pair], position) : Rotation{1, 0};
     const float magnitude = turned ? args.magnitude : 1;
-    write(first, magnitude * (a * rotation.cosine - b * rotation.sine));
-    write(second, magnitude * (a * rotation.sine + b * rotation.cosine));
+    turned_head[first] = magnitude * (a * rotation.cosine - b * rotation.sine);
+    turned_head[second] = magnitude * (a * rotation.sine + b * rotation.cosine);
   }
 }
 
-// One KV head of one page, as layouts.h describes it.
-class CachedHead {
- public:
-  RUDDLE_INLINE CachedHead(const CachedHeads& cache, int page, int kv_head)
-      : steps_(cache.padded_head_size / kTileSize),
-        start_(cache.pages + (static_cast<size_t>(page) * cache.kv_heads + kv_head) *
-                                 cached_head_bytes(cache.padded_head_size)) {}
-
-  RUDDLE_INLINE void set_key(int key, int channel, float value) const {
-    set(key / kTileSize * steps_ + channel / kTileSize, key, channel, value);
+// Keys are cached as (key - offset) / scale, and queries make up for the scale.
+RUDDLE_INLINE void balance_channels(const RopeStoreArguments& args, float* head, int kv_head, bool is_query) {
+  const int size = args.cache.head_size;
+  for (int channel = lane_index(); channel < size; channel += kWaveSize) {
+    const float scale = args.key_scales[kv_head * size + channel];
+    const float offset = args.key_offsets[kv_head * size + channel];
+    head[channel] = is_query ? head[channel] * scale : (head[channel] - offset) * reciprocal(scale);
   }
+}
 
-  RUDDLE_INLINE void set_value(int key, int channel, float value) const {
-    set((kPageKeyTiles + key / kTileSize) * steps_ + channel / kTileSize, channel, key, value);
+// The wave's teams all do the same work, and the first writes it back.
+template <int index = 0>
+RUDDLE_INLINE void rotate_for_compression(float* head, int size) {
+  if (size == kHeadSizes[index]) {
+    TeamHead<kHeadSizes[index]> team;
+    team.for_each([&](int channel, float& value) RUDDLE_INLINE_LAMBDA { value = head[channel]; });
+    team.rotate();
+    sync_wave();
+    if (lane_index() < kTeamLanes)
+      team.for_each([&](int channel, float value) RUDDLE_INLINE_LAMBDA { head[channel] = value; });
+  } else if constexpr (index + 1 < sizeof kHeadSizes / sizeof kHeadSizes[0]) {
+    rotate_for_compression<index + 1>(head, size);
   }
+}
 
- private:
-  RUDDLE_INLINE void set(int operand, int column, int k, float value) const {
-    const int offset = Tile::quad_offset(column % kTileSize, k % kTileSize / 4) + k % 4 * 2;
-    store(start_ + operand * kOperandBytes + offset, to_half(value).bits);
-  }
-
-  int steps_;
-  char* start_;
-};
+RUDDLE_INLINE void copy_head(const float* from, float* to, int size) {
+  for (int channel = 4 * lane_index(); channel < size; channel += 4 * kWaveSize)
+    store(to + channel, load<Float4>(from + channel));
+}
 
 }  // namespace
 
 // Grid: rows, by blocks of heads.
-RUDDLE_KERNEL(kRowThreads, 4) rope_store(const RopeStoreArguments args) {
+RUDDLE_KERNEL(kRowThreads, 2) rope_store(RUDDLE_INDEXED const RopeStoreArguments args) {
+  const CachedHeads& cache = args.cache;
   const int index = block_y() * (kRowThreads / kWaveSize) + wave_index();
-  const int kv_heads = args.cache.kv_heads;
-  if (index >= args.heads + 2 * kv_heads) return;
+  if (index >= args.heads + cache.source_sides * cache.kv_heads) return;
+  const bool is_query = index < args.heads;
+  const int side = index < args.heads + cache.kv_heads ? kKeySide : kValueSide;
+  const int kv_head = index - args.heads - side * cache.kv_heads;
   const RowInput row = args.rows[block_x()];
-  const int key = row.position & (kPageKeys - 1);
-  float* head = row_of(args.qkv, block_x()) + index * args.cache.head_size;
+  float* source = row_of(args.qkv, block_x()) + index * cache.head_size;
+  float* head = shared_memory<float>() + wave_index() * cache.head_size;
 
-  if (index < args.heads) {
-    turn_head(args, head, args.query_norm, row.position,
-              [&](int channel, float value) RUDDLE_INLINE_LAMBDA { head[channel] = value; });
-  } else if (index < args.heads + kv_heads) {
-    const CachedHead cached(args.cache, row.page, index - args.heads);
-    turn_head(args, head, args.key_norm, row.position,
-              [&](int channel, float value) RUDDLE_INLINE_LAMBDA { cached.set_key(key, channel, value); });
+  if (side == kValueSide) {
+    copy_head(source, head, cache.head_size);
   } else {
-    const CachedHead cached(args.cache, row.page, index - args.heads - kv_heads);
-    // Attention multiplies whole pages, and a weight of zero would not cancel a stale NaN. So a sequence's
-    // last row clears the rest of its page.
-    const int end = row.ends_sequence != 0 ? kPageKeys : key + 1;
-    for (int channel = lane_index(); channel < args.cache.head_size; channel += kWaveSize) {
-      cached.set_value(key, channel, head[channel]);
-      for (int later = key + 1; later < end; ++later) cached.set_value(later, channel, 0);
+    turn_head(args, source, is_query ? args.query_norm : args.key_norm, row.position, head);
+    if (args.key_scales != nullptr) {
+      sync_wave();
+      balance_channels(args, head, is_query ? index * cache.kv_heads / args.heads : kv_head, is_query);
     }
+  }
+  sync_wave();
+  if (cache.is_rotated(side)) rotate_for_compression(head, cache.head_size);
+  sync_wave();
+  if (is_query) {
+    copy_head(head, source, cache.head_size);
+    return;
+  }
+  const int pools = cache.has_exact_pool() && row.exact_page >= 0 ? 2 : 1;
+  const bool is_value = side == cache.source_sides - 1;
+  // Only the last pool can be plain. A shared V needs a side of its own there, as it lies the other way.
+  const int writes = pools + (cache.source_sides == 1 ? cache.pools[pools - 1].plain : 0);
+  RUDDLE_ROLLED
+  for (int write = 0; write < writes; ++write) {
+    const int pool = min(write, pools - 1), page = pool == kMainPool ? row.page : row.exact_page;
+    CacheWriter(cache, cache.pools[pool], write < pools ? side : kValueSide, page, kv_head,
+                row.position & (kPageKeys - 1), is_value && row.ends_sequence != 0)
+        .write(head);
   }
 }
 

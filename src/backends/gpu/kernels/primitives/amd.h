@@ -48,6 +48,13 @@ RUDDLE_INLINE void limit_reordering() { __builtin_amdgcn_sched_barrier(0); }
 
 RUDDLE_INLINE Word shuffle(Word value, int lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, value); }
 
+RUDDLE_INLINE Word uniform(Word value) { return __builtin_amdgcn_readfirstlane(value); }
+
+RUDDLE_INLINE Word keep_in_loop(Word value) {
+  constexpr int kSameOrder = 0xE4;
+  return __builtin_amdgcn_update_dpp(0U, value, kSameOrder, 0xF, 0xF, true);
+}
+
 template <int mask>
 RUDDLE_INLINE Word shuffle_xor(Word value) {
   if constexpr (mask <= 2) {
@@ -101,6 +108,14 @@ template <int b0, int b1, int b2, int b3>
 RUDDLE_INLINE Word pick_bytes(Word low, Word high) {
   return __builtin_amdgcn_perm(high, low, b0 | b1 << 8 | b2 << 16 | b3 << 24);
 }
+
+RUDDLE_INLINE Word2 look_up_nibbles(Word low, Word high, Word nibbles) {
+  constexpr Word kLowNibbles = 0x0F0F0F0F;
+  return {__builtin_amdgcn_perm(high, low, nibbles & kLowNibbles),
+          __builtin_amdgcn_perm(high, low, nibbles >> 4 & kLowNibbles)};
+}
+
+RUDDLE_INLINE constexpr Word looked_up_byte(Word nibble) { return nibble % 2 * 4 + nibble / 2; }
 
 #if __has_builtin(__builtin_amdgcn_exp2f)
 RUDDLE_INLINE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }

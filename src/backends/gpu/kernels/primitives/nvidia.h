@@ -34,6 +34,13 @@ RUDDLE_INLINE Word shuffle(Word value, int lane) {
   return __nvvm_shfl_sync_idx_i32(kAllLanes, value, lane, 31);
 }
 
+RUDDLE_INLINE Word uniform(Word value) { return shuffle(value, 0); }
+
+RUDDLE_INLINE Word keep_in_loop(Word value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 template <int mask>
 RUDDLE_INLINE Word shuffle_xor(Word value) {
   return __nvvm_shfl_sync_bfly_i32(kAllLanes, value, mask, 31);
@@ -54,6 +61,13 @@ template <int b0, int b1, int b2, int b3>
 RUDDLE_INLINE Word pick_bytes(Word low, Word high) {
   return __nvvm_prmt(low, high, b0 | b1 << 4 | b2 << 8 | b3 << 12);
 }
+
+RUDDLE_INLINE Word2 look_up_nibbles(Word low, Word high, Word nibbles) {
+  return {static_cast<Word>(__nvvm_prmt(low, high, nibbles)),
+          static_cast<Word>(__nvvm_prmt(low, high, nibbles >> 16))};
+}
+
+RUDDLE_INLINE constexpr Word looked_up_byte(Word nibble) { return nibble; }
 
 RUDDLE_INLINE float exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
 RUDDLE_INLINE float log2(float x) { return __nvvm_lg2_approx_ftz_f(x); }

@@ -7,8 +7,12 @@
 //   release_to_device, acquire_from_device                  Fences for global memory.
 //   limit_reordering              Stops the scheduler from hoisting loads until registers run out.
 //   shuffle, shuffle_xor, ballot  Every lane of the wave must take part.
+//   uniform                       Likewise. Tells the compiler that all lanes hold the same value.
+//   keep_in_loop                  Likewise. Gives its argument, but nothing made from that leaves the loop.
 //   dot4, dot2                    Four signed bytes, or two halves, accumulated in 32 bits.
 //   pick_bytes<a, b, c, d>        Bytes 0-3 come from `low` and 4-7 from `high`.
+//   look_up_nibbles               Eight such bytes, for the nibbles of a word, each below 8. Nibble n's is
+//                                 byte looked_up_byte(n) of the result.
 //   exp2, log2, reciprocal, reciprocal_sqrt                 Hardware approximations, about 2^-22.
 //   load_streaming                16 bytes of constant global memory that won't be read again.
 #pragma once

@@ -16,7 +16,7 @@ struct WmmaRdna3 : Layout {
   using Columns = Vector<Word, 8>;
 
   // Sum i of part h is the hardware's row 2i + h, so that is where column 8h + i goes.
-  RUDDLE_INLINE static int quad_offset(int column, int quad) {
+  RUDDLE_INLINE static constexpr int quad_offset(int column, int quad) {
     return quad / 2 * 256 + (column % 8 * 2 + column / 8) * 16 + quad % 2 * 8;
   }
 
@@ -48,7 +48,7 @@ template <MatrixUnit, class Layout = TileLayout<1, 2>>
 struct WmmaRdna4 : Layout {
   using Rows = typename Layout::Rows;
 
-  RUDDLE_INLINE static int quad_offset(int column, int quad) {
+  RUDDLE_INLINE static constexpr int quad_offset(int column, int quad) {
     return quad / 2 * 256 + column * 16 + quad % 2 * 8;
   }
   RUDDLE_INLINE static Word4 load_columns(const char* operand) {
@@ -85,7 +85,7 @@ template <bool whole_groups, class Layout = TileLayout<1, 1>>
 struct Mfma : Layout {
   using Rows = typename Layout::Rows;
 
-  RUDDLE_INLINE static int quad_offset(int column, int quad) { return quad * 128 + column * 8; }
+  RUDDLE_INLINE static constexpr int quad_offset(int column, int quad) { return quad * 128 + column * 8; }
   RUDDLE_INLINE static Word2 load_columns(const char* operand) {
     return load<Word2>(operand + lane_index() * 8);
   }

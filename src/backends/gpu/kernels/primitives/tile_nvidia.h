@@ -7,7 +7,7 @@ namespace ruddle::gpu {
 
 struct MmaSync : TileLayout<2, 1> {
   // Lane (g, p) gets columns 2p and 2p + 1 of each product; this order makes them our 4p to 4p + 3.
-  RUDDLE_INLINE static int quad_offset(int column, int quad) {
+  RUDDLE_INLINE static constexpr int quad_offset(int column, int quad) {
     return (column / 4 * 2 + column % 2) * 64 + quad * 16 + column / 2 % 2 * 8;
   }
 

@@ -6,7 +6,7 @@
 namespace ruddle::gpu {
 
 struct PortableTile : TileLayout<1, 4> {
-  RUDDLE_INLINE static int quad_offset(int column, int quad) { return column * 32 + quad * 8; }
+  RUDDLE_INLINE static constexpr int quad_offset(int column, int quad) { return column * 32 + quad * 8; }
 
   template <int n>
   RUDDLE_INLINE static void add_half_products(Sums<float> (&sums)[n], const Rows (&rows)[n],

@@ -1,0 +1,150 @@
+// Writes one key's K or V, which a wave holds in shared memory, to its page.
+#pragma once
+
+#include "backends/gpu/kernels/cache_codes.h"
+#include "backends/gpu/kernels/primitives/tile.h"
+
+namespace ruddle::gpu {
+
+class CacheWriter {
+ public:
+  // Attention multiplies whole pages, and a weight of zero would not cancel a stale NaN. So where V is
+  // written, a sequence's last row clears the rest of its page.
+  RUDDLE_INLINE CacheWriter(const CachedHeads& cache, const PagePool& pool, int side, int page, int kv_head,
+                            Word key, bool clears_later_keys)
+      : cache_(cache),
+        pool_(pool),
+        side_(pool.sides[side]),
+        first_tile_(pool.pages + side_.offset +
+                    (static_cast<size_t>(page) * cache.kv_heads + kv_head) * kPageKeyTiles * pool.tile_bytes),
+        key_(key),
+        end_(clears_later_keys ? kPageKeys : key + 1),
+        is_key_(side == kKeySide) {}
+
+  RUDDLE_INLINE void write(const float* head) const {
+    if (side_.bits == kHalfBits) {
+      write_halves(head);
+    } else {
+      compress(head);
+    }
+  }
+
+ private:
+  RUDDLE_INLINE char* tile_of(Word key) const { return first_tile_ + key / kTileSize * pool_.tile_bytes; }
+
+  RUDDLE_INLINE ItemWriter item_of(Word key, Word channel) const {
+    return {tile_of(key), cache_.padded_head_size, key % kTileSize, channel};
+  }
+
+  RUDDLE_INLINE void set_quad(Word key, Word channel, Word2 halves) const {
+    const auto set_each = [&](auto address_of) RUDDLE_INLINE_LAMBDA {
+      RUDDLE_UNROLL
+      for (int i = 0; i < 4; ++i) store(address_of(i), static_cast<uint16_t>(halves[i / 2] >> i % 2 * 16));
+    };
+    char* operand = tile_of(key) + channel / kTileSize * kOperandBytes;
+    if (!pool_.plain) {
+      const ItemWriter item = item_of(key, channel);
+      set_each([&](int i) RUDDLE_INLINE_LAMBDA { return item.half(i); });
+    } else if (is_key_) {
+      store(operand + Tile::quad_offset(key % kTileSize, channel % kTileSize / 4), halves);
+    } else {
+      char* first = operand + Tile::quad_offset(channel % kTileSize, key % kTileSize / 4) + key % 4 * 2;
+      set_each([&](int i) RUDDLE_INLINE_LAMBDA { return first + Tile::quad_offset(i, 0); });
+    }
+  }
+
+  RUDDLE_INLINE void write_halves(const float* head) const {
+    RUDDLE_ROLLED
+    for (int channel = 4 * lane_index(); channel < cache_.head_size; channel += 4 * kWaveSize) {
+      Word2 halves = pack_halves(load<Float4>(head + channel));
+      RUDDLE_ROLLED
+      for (Word key = key_; key < end_; ++key, halves = 0) set_quad(key, channel, halves);
+    }
+  }
+
+  // Calls visit(channel, quad, is_real) in every lane, with zeros past the head's end.
+  template <class Visit>
+  RUDDLE_INLINE void for_each_quad(const float* head, Visit visit) const {
+    RUDDLE_ROLLED
+    for (int first = 0; first < cache_.head_size; first += 4 * kWaveSize) {
+      const int channel = first + 4 * lane_index();
+      const bool is_real = channel < cache_.head_size;
+      visit(channel, is_real ? load<Float4>(head + channel) : Float4{}, is_real);
+    }
+  }
+
+  RUDDLE_INLINE void compress(const float* head) const {
+    float squares = 0, largest = 1e-30F;
+    for_each_quad(head, [&](int, Float4 quad, bool) RUDDLE_INLINE_LAMBDA {
+      RUDDLE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        squares += quad[i] * quad[i];
+        largest = max(largest, abs(quad[i]));
+      }
+    });
+    squares = reduce_lanes(squares, Add{});
+    const int own_level_squares =
+        side_.bits == 8 ? write_levels(head, reduce_lanes(largest, Max{})) : write_codes(head, squares);
+    const float level_squares = reduce_lanes(static_cast<float>(own_level_squares), Add{});
+
+    constexpr float kLargestHalf = 65504;
+    const float scale = kLevelUnit * squares * reciprocal_sqrt(max(squares * level_squares, 1e-30F));
+    const Word key = key_ + lane_index();
+    if (key >= end_) return;
+    const float stored = key > key_ ? 0 : scale > kLargestHalf ? kLargestHalf : scale;  // Keeps a NaN.
+    store(tile_of(key) + side_.bits * word_plane_bytes(cache_.head_size) + key % kTileSize * 2,
+          static_cast<uint16_t>(pack_halves(stored, 0)));
+  }
+
+  // This and the next return the lane's sum of squared levels.
+  RUDDLE_INLINE int write_levels(const float* head, float largest) const {
+    const float per_unit = (kLevelUnit - 1) * reciprocal(largest);
+    int level_squares = 0;
+    for_each_quad(head, [&](int channel, Float4 quad, bool is_real) RUDDLE_INLINE_LAMBDA {
+      if (!is_real) return;
+      // Adding 1.5 * 2^23 rounds, and leaves the two's complement integer in the low bits.
+      const auto rounded = bits_as<Word4>(quad * per_unit + 0x1.8p23F);
+      RUDDLE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const int level = static_cast<int8_t>(rounded[i]);
+        item_of(key_, channel).set_level(i, level);
+        level_squares += level * level;
+      }
+    });
+    return level_squares;
+  }
+
+  RUDDLE_INLINE int write_codes(const float* head, float squares) const {
+    const float per_unit = reciprocal_sqrt(squares * reciprocal(static_cast<float>(cache_.head_size)));
+    const Word first_positive = 1U << (side_.bits - 1);
+    int level_squares = 0;
+    for_each_quad(head, [&](int channel, Float4 quad, bool is_real) RUDDLE_INLINE_LAMBDA {
+      Word codes = 0;
+      RUDDLE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const float magnitude = abs(quad[i]) * per_unit;
+        Word steps = 0;
+        RUDDLE_UNROLL
+        for (const float threshold : side_.thresholds) steps += magnitude > threshold ? 1 : 0;
+        codes |= (quad[i] > 0 ? first_positive + steps : first_positive - 1 - steps) << 4 * i;
+      }
+      const Word neighbours = shuffle_xor<1>(codes);
+      if (!is_real) return;
+      item_of(key_, channel).set_codes(side_.bits, codes, neighbours);
+      const Word2 levels = wide_levels(side_, codes | neighbours << 16) ^ 0x80808080;
+      level_squares = dot4(levels[0], levels[0], dot4(levels[1], levels[1], level_squares));
+    });
+    // Both lanes of an item have counted all of it.
+    return lane_index() % 2 == 0 ? level_squares : 0;
+  }
+
+  const CachedHeads& cache_;
+  const PagePool& pool_;
+  const CachedSide& side_;
+  char* first_tile_;
+  Word key_;
+  Word end_;
+  bool is_key_;
+};
+
+}  // namespace ruddle::gpu
