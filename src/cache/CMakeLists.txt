@@ -1,5 +1,13 @@
 ruddle_library(cache
   SOURCES
+    digest.cpp
+    disk_worker.cpp
+    exact_copies.cpp
+    page_file.cpp
+    page_folder.cpp
     page_pool.cpp
     prefix_cache.cpp
-  USES ruddle_ops)
+    prefix_index.cpp
+    prefix_store.cpp
+    program_digest.cpp
+  USES ruddle_ops PkgConfig::xxhash)

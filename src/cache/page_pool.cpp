@@ -5,21 +5,35 @@
 #include "base/error.h"
 
 namespace ruddle {
-namespace {
 
-void move_last(std::vector<PageId>& from, std::vector<PageId>& to) {
-  RUDDLE_INVARIANT(!from.empty());
-  to.push_back(from.back());
-  from.pop_back();
+PagePool::PagePool(int pages) : holders_(pages), free_(pages), places_(pages) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
-}  // namespace
+PageId PagePool::take() {
+  RUDDLE_INVARIANT(available_pages() > 0);
+  if (free_.empty()) {
+    free_.push_back(cached_.front());
+    cached_.pop_front();
+  }
+  const PageId page = free_.back();
+  free_.pop_back();
+  holders_[page] = 1;
+  return page;
+}
 
-PagePool::PagePool(int pages) : free_(pages) { std::iota(free_.rbegin(), free_.rend(), 0); }
+void PagePool::hold(PageId page) {
+  if (holders_[page]++ == 0) cached_.erase(places_[page]);
+}
 
-void PagePool::resize(std::vector<PageId>& table, int size) {
-  while (std::ssize(table) < size) move_last(free_, table);
-  while (std::ssize(table) > size) move_last(table, free_);
+void PagePool::release(PageId page, bool cache) {
+  RUDDLE_INVARIANT(held(page));
+  if (--holders_[page] > 0) return;
+  if (cache) {
+    places_[page] = cached_.insert(cached_.end(), page);
+  } else {
+    free_.push_back(page);
+  }
 }
 
 }  // namespace ruddle

@@ -1,8 +1,10 @@
 ruddle_library(engine
   SOURCES
     engine.cpp
+    reasoning_counter.cpp
     reply.cpp
     reply_text.cpp
+    reply_writer.cpp
     request.cpp
     scheduler.cpp
     sequence.cpp

@@ -3,30 +3,35 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "cache/prefix_store.h"
+#include "cache/program_digest.h"
 #include "engine/scheduler.h"
 
 namespace ruddle {
 namespace {
+
+// A GPU needs many rows to be efficient. A CPU doesn't, and takes far longer over each.
+constexpr int kGpuPromptRowsBesideDecoding = 256;
+constexpr int kCpuPromptRowsBesideDecoding = 64;
+// Copying a page out drains the device's queue, so it is done seldom while there are requests.
+constexpr int kStepsForEachSavedPage = 8;
 
 int vocabulary_size_of(const Program& program) {
   RUDDLE_INVARIANT(program.sample() != nullptr);
   return program.buffers[program.sample()->logits].width;
 }
 
-// A CPU does its work inside submit(), so queueing ahead would only delay each token by a step.
-int steps_in_flight_on(const Device& device) {
-  return device.info().kind == DeviceInfo::Kind::kGpu ? Backend::kStepsInFlight : 1;
-}
-
 }  // namespace
 
-Engine::Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer, EngineOptions options)
+Engine::Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer,
+               EngineOptions options)
     : plan_(std::move(plan)),
       options_(std::move(options)),
       tokenizer_(tokenizer),
       vocabulary_size_(vocabulary_size_of(program)),
-      steps_in_flight_(steps_in_flight_on(device)),
-      thread_([this, &program, &device] { run([&] { return load_backend(program, device, plan_); }); }) {
+      on_gpu_(device.info().kind == DeviceInfo::Kind::kGpu),
+      thread_([this, &program, &device] { run(program, device); }) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return loaded_ || failure_; });
   if (loaded_) return;
@@ -90,6 +95,13 @@ void Engine::check(const Request& request) const {
   };
   for (const Token token : request.prompt) check_token(token, "the prompt");
   for (const auto& [token, bias] : request.sampler.logit_bias) check_token(token, "the logit bias");
+  for (const Token token : request.reasoning.closing_tokens) check_token(token, "the end of reasoning");
+  if (request.reasoning.max_tokens < 0)
+    fail("the reasoning budget is {}; use 0 or more", request.reasoning.max_tokens);
+  if (const int top = request.top_logprobs.value_or(0); top < 0 || top > kMostAlternatives) {
+    fail("{} alternatives were asked for each token; use 0 to {}", top, kMostAlternatives);
+  }
+  if (request.grammar) fail("this build can't enforce a grammar; leave it out");
 
   request.sampler.check();
   const int adjustments = request.sampler.most_adjustments(plan_.context, vocabulary_size_);
@@ -102,40 +114,76 @@ void Engine::check(const Request& request) const {
                    (scoring.first_position >= 0 && scoring.on_logits));
 }
 
-void Engine::run(const std::function<std::unique_ptr<Backend>()>& load) {
-  Scheduler scheduler(plan_.limits);
+void Engine::run(const Program& program, Device& device) {
+  Scheduler scheduler({plan_.limits, vocabulary_size_,
+                       on_gpu_ ? kGpuPromptRowsBesideDecoding : kCpuPromptRowsBesideDecoding});
+  // Unloading from a lost card can be slow, so these last until the requests have had their error.
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<PrefixStore> store;
   try {
-    const std::unique_ptr<Backend> backend = load();
+    // Before loading, which lets go of the weights' memory.
+    const std::string digest = options_.prefix_store ? program_digest(program) : "";
+    backend = load_backend(program, device, plan_);
+    if (options_.prefix_store) {
+      store = std::make_unique<PrefixStore>(*options_.prefix_store, digest, *backend,
+                                            plan_.limits.exact_pages > 0);
+      scheduler.use_store(*store);
+    }
+    publish_metrics(scheduler);
     {
       const std::scoped_lock lock(mutex_);
       loaded_ = true;
     }
     changed_.notify_all();
-
-    while (wait_for_work(scheduler)) advance(scheduler, *backend);
-    while (scheduler.steps_in_flight() > 0) scheduler.finish_step(backend->collect());
-    shut_down(scheduler,
-              std::make_exception_ptr(Error("the model was closed before the reply was finished")));
+    serve(scheduler, *backend, store.get());
   } catch (const std::exception& error) {
+    if (failure()) {
+      log_warning("while closing the model: {}", error.what());
+      return;
+    }
     shut_down(scheduler, std::current_exception());
     if (loaded_ && options_.on_failure) options_.on_failure(error.what());
   }
 }
 
+void Engine::serve(Scheduler& scheduler, Backend& backend, PrefixStore* store) {
+  const auto has_unsaved = [&] { return store && store->has_unsaved(); };
+  for (int64_t turn = 0; wait_for_work(scheduler, has_unsaved()); ++turn) {
+    if (scheduler.idle()) {
+      store->save_some(scheduler.cache());
+      continue;
+    }
+    advance(scheduler, backend);
+    if (store && turn % kStepsForEachSavedPage == 0) store->save_briefly(scheduler.cache());
+  }
+  while (scheduler.steps_in_flight() > 0) scheduler.finish_step(backend.collect());
+  shut_down(scheduler, std::make_exception_ptr(Error("the model was closed before the reply was finished")));
+  while (has_unsaved()) store->save_some(scheduler.cache());
+}
+
 // False when it is time to close.
-bool Engine::wait_for_work(Scheduler& scheduler) {
+bool Engine::wait_for_work(Scheduler& scheduler, bool has_chores) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return closing_ || !submitted_.empty() || !scheduler.idle(); });
+  metrics_ = scheduler.metrics();
+  changed_.wait(lock, [&] { return closing_ || !submitted_.empty() || !scheduler.idle() || has_chores; });
+  metrics_.waiting += static_cast<int>(submitted_.size());
   for (auto& sequence : std::exchange(submitted_, {})) scheduler.add(std::move(sequence));
   return !closing_;
 }
 
-// The next step is queued before the last one's tokens are read, so the device never waits for the host.
-void Engine::advance(Scheduler& scheduler, Backend& backend) const {
+// The next step is queued before the last one's tokens are read, so a GPU never waits for the host. A CPU
+// does its work inside submit(), so queueing ahead would only delay each token by a step.
+void Engine::advance(Scheduler& scheduler, Backend& backend) {
   const std::optional<Step> step = scheduler.next_step();
+  publish_metrics(scheduler);
   if (step) backend.submit(*step);
-  const int may_stay_in_flight = step ? steps_in_flight_ - 1 : 0;
+  const int may_stay_in_flight = step && on_gpu_ ? Backend::kStepsInFlight - 1 : 0;
   if (scheduler.steps_in_flight() > may_stay_in_flight) scheduler.finish_step(backend.collect());
+}
+
+void Engine::publish_metrics(const Scheduler& scheduler) {
+  const std::scoped_lock lock(mutex_);
+  metrics_ = scheduler.metrics();
 }
 
 void Engine::shut_down(Scheduler& scheduler, const std::exception_ptr& error) {
@@ -146,6 +194,7 @@ void Engine::shut_down(Scheduler& scheduler, const std::exception_ptr& error) {
   }
   changed_.notify_all();
   scheduler.abandon(error);
+  publish_metrics(scheduler);
 }
 
 }  // namespace ruddle

@@ -18,6 +18,7 @@
 
 namespace ruddle {
 
+class PrefixStore;
 class Scheduler;
 class Sequence;
 class Tokenizer;
@@ -33,8 +34,9 @@ class Engine {
  public:
   // Returns once the model is loaded. The program, device and tokenizer must outlive the engine. Without a
   // tokenizer, replies have tokens but no text.
-  Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer, EngineOptions options = {});
-  // Requests that are still running fail.
+  Engine(const Program& program, Device& device, Plan plan, const Tokenizer* tokenizer,
+         EngineOptions options = {});
+  // Requests that are still running fail. Prefixes that are due to be saved are saved first.
   ~Engine();
 
   // From any thread. Fails at once if the request is invalid or the device has failed.
@@ -48,16 +50,18 @@ class Engine {
 
  private:
   void check(const Request& request) const;
-  void run(const std::function<std::unique_ptr<Backend>()>& load);
-  bool wait_for_work(Scheduler& scheduler);
-  void advance(Scheduler& scheduler, Backend& backend) const;
+  void run(const Program& program, Device& device);
+  void serve(Scheduler& scheduler, Backend& backend, PrefixStore* store);
+  bool wait_for_work(Scheduler& scheduler, bool has_chores);
+  void advance(Scheduler& scheduler, Backend& backend);
+  void publish_metrics(const Scheduler& scheduler);
   void shut_down(Scheduler& scheduler, const std::exception_ptr& error);
 
   const Plan plan_;
   const EngineOptions options_;
   const Tokenizer* const tokenizer_;
   const int vocabulary_size_;
-  const int steps_in_flight_;
+  const bool on_gpu_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -7,8 +7,12 @@
 
 namespace ruddle {
 
-ReplyText::ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings, std::vector<Token> shown_tokens)
-    : tokenizer_(tokenizer), stop_strings_(std::move(stop_strings)), shown_tokens_(std::move(shown_tokens)), stop_matcher_(stop_strings_) {
+ReplyText::ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings,
+                     std::vector<Token> shown_tokens)
+    : tokenizer_(tokenizer),
+      stop_strings_(std::move(stop_strings)),
+      shown_tokens_(std::move(shown_tokens)),
+      stop_matcher_(stop_strings_) {
   if (tokenizer) {
     detokenizer_.emplace(*tokenizer);
   } else if (!stop_strings_.empty()) {

@@ -14,11 +14,13 @@ namespace ruddle {
 class ReplyText {
  public:
   // Without a tokenizer there is no text.
-  ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings, std::vector<Token> shown_tokens);
+  ReplyText(const Tokenizer* tokenizer, std::vector<std::string> stop_strings,
+            std::vector<Token> shown_tokens);
 
   std::string push(Token token);
   // What was still held back.
   std::string finish();
+  bool inside_character() const { return detokenizer_ && detokenizer_->inside_character(); }
   bool stopped() const { return stop_matcher_.stopped(); }
   const std::optional<std::string>& stop_string() const { return stop_matcher_.matched(); }
 

@@ -41,8 +41,8 @@ struct Scoring {
   std::function<void(int position, std::span<const float> logits)> on_logits;
 };
 
-// Counts the model's thinking, and may end it. The markers are looked for in the reply's text, so those that are control
-// tokens must be among the request's shown_tokens. Only the first stretch of thinking counts.
+// Counts the model's thinking, and may end it. The markers are looked for in the reply's text, so those that
+// are control tokens must be among the request's shown_tokens. Only thinking that begins the reply counts.
 struct ReasoningBudget {
   int max_tokens = kUnlimited;
   std::string opening;                // "<think>", or empty if the prompt has opened the thinking already.
@@ -97,7 +97,7 @@ struct Event {
 
   std::optional<Token> token;
   std::string text;  // Valid UTF-8. It trails the tokens while a character or stop string is open.
-  std::optional<Outcome> outcome;  // In the last event only.
+  std::optional<Outcome> outcome;    // In the last event only.
   std::optional<Logprobs> logprobs;  // With the token, if the request has top_logprobs.
 };
 

@@ -1,56 +1,169 @@
 #include "engine/scheduler.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "cache/prefix_store.h"
 
 namespace ruddle {
+namespace {
+
+// So many can each have a row, an output and their exact pages in every step.
+int most_running(const StepLimits& limits) {
+  const int most = std::min({limits.sequences, limits.rows, limits.outputs});
+  return limits.exact_pages > 0 ? std::min(most, limits.exact_pages / kExactPagesPerSequence) : most;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Options& options)
+    : options_(options),
+      most_running_(most_running(options.limits)),
+      cache_(options.limits.pages, options.limits.exact_pages) {
+  RUDDLE_INVARIANT(most_running_ > 0);
+}
 
 std::optional<Step> Scheduler::next_step() {
   RUDDLE_INVARIANT(steps_in_flight() <= 1);
   remove_ended(waiting_);
   remove_ended(running_);
+  for (const auto& [arrival, sequence] : running_) sequence->settle(cache_);
+  if (!grow_running()) return std::nullopt;
   admit();
 
   Step step;
-  StepLimits room = limits_;
-  Slices slices;
-  // Decoding comes first, so that a long prompt slows the other streams but never stalls them.
-  for (const bool decoding : {true, false}) {
-    for (const std::shared_ptr<Sequence>& sequence : running_) {
-      if (sequence->is_decoding() != decoding) continue;
-      if (const auto slice = sequence->append_to(step, room)) slices.emplace_back(sequence, *slice);
-    }
-  }
+  Slices slices = fill(step);
   if (slices.empty()) return std::nullopt;
   in_flight_.push_back(std::move(slices));
+  totals_.steps += 1;
   return step;
 }
 
+void Scheduler::remove_ended(Queue& sequences) {
+  std::erase_if(sequences, [this](const auto& entry) {
+    Sequence& sequence = *entry.second;
+    if (sequence.reply().cancelled()) sequence.reply().end(Outcome::Reason::kCancelled);
+    if (!sequence.reply().ended()) return false;
+    if (store_) store_->save_later(sequence.shared_tokens());
+    sequence.release(cache_);
+    const Outcome& outcome = sequence.reply().outcome();
+    totals_.requests += 1;
+    totals_.cached_tokens += outcome.cached_tokens;
+    totals_.prompt_seconds += outcome.prompt_seconds;
+    totals_.generation_seconds += outcome.generation_seconds;
+    return true;
+  });
+}
+
+// False if pages are short and a result must come back first: it may free some, and the request that
+// gives way must have its last token.
+bool Scheduler::grow_running() {
+  const auto grows = [this](const auto& entry) { return entry.second->grow(cache_); };
+  while (!std::ranges::all_of(running_, grows)) {
+    if (!in_flight_.empty()) return false;
+    const auto latest = std::prev(running_.end());
+    latest->second->release(cache_);
+    waiting_.insert(running_.extract(latest));
+    totals_.preemptions += 1;
+  }
+  return true;
+}
+
+// Nobody overtakes a request that is short of room. One that waits for another to compute their common prefix
+// may be overtaken, but keeps its place.
+void Scheduler::admit() {
+  int places = most_running_ - static_cast<int>(running_.size());
+  for (auto next = waiting_.begin(); next != waiting_.end() && places > 0; --places) {
+    const auto entry = next++;
+    Sequence& sequence = *entry->second;
+    if (has_leader(entry->first, sequence)) continue;
+    if (!has_room_to_sample(sequence)) return;
+    if (store_ && !store_->restore_some(cache_, sequence.reusable_tokens())) return;
+    // With no page to spare for each of the others, it would soon be preempted.
+    if (!sequence.start(cache_, static_cast<int>(running_.size()))) return;
+    running_.insert(waiting_.extract(entry));
+  }
+}
+
+bool Scheduler::has_leader(uint64_t arrival, const Sequence& sequence) const {
+  return std::any_of(running_.begin(), running_.lower_bound(arrival),
+                     [&](const auto& earlier) { return earlier.second->leads(sequence); });
+}
+
+bool Scheduler::has_room_to_sample(const Sequence& sequence) const {
+  int adjustments = sequence.most_adjustments(options_.vocabulary_size);
+  for (const auto& [arrival, other] : running_)
+    adjustments += other->most_adjustments(options_.vocabulary_size);
+  return adjustments <= options_.limits.adjustments;
+}
+
+// Decoding comes first, so that a long prompt slows the other streams but never stalls them.
+Scheduler::Slices Scheduler::fill(Step& step) {
+  Slices slices;
+  StepLimits room = options_.limits;
+  room.exact_pages -= kExactPagesPerSequence * static_cast<int>(running_.size());
+  const auto append = [&](const std::shared_ptr<Sequence>& sequence, int most_rows) {
+    if (const auto slice = sequence->append_to(step, cache_, room, most_rows))
+      slices.emplace_back(sequence, *slice);
+  };
+
+  std::vector<std::shared_ptr<Sequence>> prompts;
+  int deepest = 0, later_rows = 0;
+  for (const auto& [arrival, sequence] : running_) {
+    if (sequence->is_decoding()) {
+      append(sequence, 1);
+    } else if (sequence->rows_left() > 0) {
+      if (!prompts.empty()) later_rows += std::min(sequence->rows_left(), room.rows);
+      prompts.push_back(sequence);
+      deepest = std::max(deepest, sequence->depth());
+    }
+  }
+  if (prompts.empty()) return slices;
+
+  // The earliest prompt leaves up to half of the rows to the others, of which the shortest go first.
+  room.rows = std::min(room.rows, most_prompt_rows(deepest, !slices.empty()));
+  const int rows_before = room.rows;
+  append(prompts.front(), room.rows - std::min(later_rows, room.rows / 2));
+  std::sort(prompts.begin() + 1, prompts.end(),
+            [](const auto& a, const auto& b) { return a->rows_left() < b->rows_left(); });
+  for (const auto& sequence : std::span(prompts).subspan(1)) append(sequence, room.rows);
+  totals_.prompt_tokens += rows_before - room.rows;
+  return slices;
+}
+
+int Scheduler::most_prompt_rows(int deepest, bool decodes) const {
+  int rows = static_cast<int>(std::max<int64_t>(kMostPromptWork / std::max(deepest, 1), 1));
+  if (rows > kPageTokens) rows -= rows % kPageTokens;  // Kernels work in whole tiles.
+  return decodes ? std::min(rows, options_.prompt_rows_beside_decoding) : rows;
+}
+
 void Scheduler::finish_step(const StepResult& result) {
-  for (const auto& [sequence, slice] : in_flight_.front()) sequence->accept(slice, result);
+  for (const auto& [sequence, slice] : in_flight_.front()) {
+    totals_.generated_tokens -= sequence->reply().outcome().generated_tokens;
+    sequence->accept(slice, result);
+    totals_.generated_tokens += sequence->reply().outcome().generated_tokens;
+  }
   in_flight_.pop_front();
 }
 
 void Scheduler::abandon(const std::exception_ptr& error) {
-  for (auto* sequences : {&waiting_, &running_}) {
-    for (const std::shared_ptr<Sequence>& sequence : *sequences) sequence->end(error);
+  for (Queue* sequences : {&waiting_, &running_}) {
+    for (const auto& [arrival, sequence] : *sequences) sequence->reply().end(error);
     remove_ended(*sequences);
   }
   in_flight_.clear();
 }
 
-void Scheduler::remove_ended(std::deque<std::shared_ptr<Sequence>>& sequences) {
-  for (const std::shared_ptr<Sequence>& sequence : sequences) {
-    if (sequence->cancelled()) sequence->end(Outcome::Reason::kCancelled);
-    if (sequence->ended()) sequence->release(cache_);
-  }
-  std::erase_if(sequences, [](const auto& sequence) { return sequence->ended(); });
-}
-
-void Scheduler::admit() {
-  while (!waiting_.empty() && std::ssize(running_) < limits_.sequences && waiting_.front()->start(cache_)) {
-    running_.push_back(std::move(waiting_.front()));
-    waiting_.pop_front();
-  }
+EngineMetrics Scheduler::metrics() const {
+  EngineMetrics metrics = totals_;
+  metrics.waiting = static_cast<int>(waiting_.size());
+  metrics.running = static_cast<int>(running_.size());
+  metrics.pages_used = cache_.pool().used_pages();
+  metrics.pages_cached = cache_.pool().cached_pages();
+  metrics.pages_free = cache_.pool().free_pages();
+  metrics.exact_pages_used = cache_.exact().pool().used_pages();
+  metrics.restored_tokens = store_ ? store_->restored_tokens() : 0;
+  return metrics;
 }
 
 }  // namespace ruddle

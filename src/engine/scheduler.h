@@ -2,26 +2,44 @@
 
 #include <deque>
 #include <exception>
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "cache/prefix_cache.h"
+#include "engine/metrics.h"
 #include "engine/sequence.h"
 #include "ops/backend.h"
 
 namespace ruddle {
 
-// Decides what each step holds. Requests start in order of arrival, once there are pages for the longest
-// that they may grow, so one that has started never waits for memory.
+class PrefixStore;
+
+// A step's prompt rows times their depth. Attention's work grows with that, and a driver resets a card whose
+// launch takes too long. It allows 512 rows up to a depth of 65,536.
+inline constexpr int64_t kMostPromptWork = int64_t{1} << 25;
+
+// Decides what each step holds. Requests start in order of arrival, with pages for their prompt, and take
+// more as they grow. When none is left the latest gives up its pages and waits, so the earliest always
+// finishes.
 class Scheduler {
  public:
-  explicit Scheduler(const StepLimits& limits) : limits_(limits), cache_(limits.pages) {}
+  struct Options {
+    StepLimits limits;
+    int vocabulary_size = 0;
+    // A step that decodes has at most so many prompt rows, which bounds the pause between tokens.
+    int prompt_rows_beside_decoding = kUnlimited;
+  };
 
-  void add(std::shared_ptr<Sequence> sequence) { waiting_.push_back(std::move(sequence)); }
+  explicit Scheduler(const Options& options);
 
-  // Empty if nothing can run until a result comes back. Call it with at most one step in flight.
+  // The store must last as long as steps are asked for.
+  void use_store(PrefixStore& store) { store_ = &store; }
+  void add(std::shared_ptr<Sequence> sequence) { waiting_.emplace(arrivals_++, std::move(sequence)); }
+
+  // Empty if nothing can run just now. Call it with at most one step in flight.
   std::optional<Step> next_step();
   // Takes the result of the oldest step in flight.
   void finish_step(const StepResult& result);
@@ -30,19 +48,30 @@ class Scheduler {
 
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
   bool idle() const { return waiting_.empty() && running_.empty() && in_flight_.empty(); }
-  int available_pages() const { return cache_.available_pages(); }
+  const PrefixCache& cache() const { return cache_; }
+  EngineMetrics metrics() const;
 
  private:
+  using Queue = std::map<uint64_t, std::shared_ptr<Sequence>>;  // By order of arrival.
   using Slices = std::vector<std::pair<std::shared_ptr<Sequence>, Sequence::Slice>>;
 
-  void remove_ended(std::deque<std::shared_ptr<Sequence>>& sequences);
+  void remove_ended(Queue& sequences);
+  bool grow_running();
   void admit();
+  bool has_leader(uint64_t arrival, const Sequence& sequence) const;
+  bool has_room_to_sample(const Sequence& sequence) const;
+  Slices fill(Step& step);
+  int most_prompt_rows(int deepest, bool decodes) const;
 
-  StepLimits limits_;
+  const Options options_;
+  const int most_running_;
   PrefixCache cache_;
-  std::deque<std::shared_ptr<Sequence>> waiting_;
-  std::deque<std::shared_ptr<Sequence>> running_;
+  PrefixStore* store_ = nullptr;
+  uint64_t arrivals_ = 0;
+  Queue waiting_;
+  Queue running_;
   std::deque<Slices> in_flight_;
+  EngineMetrics totals_;
 };
 
 }  // namespace ruddle

@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace ruddle {
@@ -22,12 +21,8 @@ uint64_t draw_key(uint64_t seed, int position) {
   return mix(mix(seed) + 0x9E3779B97F4A7C15U * (static_cast<uint64_t>(position) + 1));
 }
 
-[[noreturn]] void fail_on_broken_logits(int tokens) {
-  fail(
-      "the logits after {} tokens are NaN or infinite; the model file may be damaged, which --device "
-      "reference "
-      "would confirm",
-      tokens);
+int extra_exact_pages(const PageTable& table) {
+  return std::max(static_cast<int>(table.recent_pages.size()) - kRecentPages, 0);
 }
 
 }  // namespace
@@ -35,67 +30,99 @@ uint64_t draw_key(uint64_t seed, int position) {
 Sequence::Sequence(Request request, int context, const Tokenizer* tokenizer,
                    std::shared_ptr<EventQueue> events)
     : request_(std::move(request)),
-      tokens_(std::move(request_.prompt)),
-      prompt_size_(static_cast<int>(tokens_.size())),
+      prompt_size_(static_cast<int>(request_.prompt.size())),
       max_tokens_(std::min(request_.max_tokens, context - prompt_size_)),
-      text_(tokenizer, request_.stop_strings, request_.shown_tokens),
-      events_(std::move(events)) {
-  outcome_.prompt_tokens = prompt_size_;
-}
+      reply_(request_, max_tokens_, tokenizer, std::move(events)),
+      next_scored_(request_.scoring.first_position) {}
 
-// The last token sampled is never evaluated.
-int Sequence::positions() const { return prompt_size_ + std::max(max_tokens_ - 1, 0); }
+// The next token counts while it is still on the device. The last one sampled is never evaluated.
+int Sequence::known_positions() const {
+  const int known = std::max(static_cast<int>(reply_.tokens().size()), table_.filled + 1);
+  return std::min(known, prompt_size_ + std::max(max_tokens_ - 1, 0));
+}
 
 bool Sequence::scores_after(int position) const {
-  return position >= request_.scoring.first_position && position < prompt_size_;
+  return position >= next_scored_ && position < prompt_size_;
 }
 
-bool Sequence::samples_after(int position) const { return max_tokens_ > 0 && position >= prompt_size_ - 1; }
+bool Sequence::samples_after(int position) const {
+  return max_tokens_ > 0 && position >= std::ssize(reply_.tokens()) - 1;
+}
 
-bool Sequence::start(PrefixCache& cache) {
-  // A position whose logits are needed has to be evaluated again.
-  const int reusable = std::min(prompt_size_ - 1, request_.scoring.first_position);
-  std::optional<PrefixCache::Lease> lease = cache.acquire(std::span(tokens_).first(reusable), positions());
-  if (!lease) return false;
-  pages_ = std::move(lease->pages);
-  queued_ = outcome_.cached_tokens = lease->cached_tokens;
-  started_ = Clock::now();
+// A position whose logits are needed has to be evaluated again.
+std::span<const Token> Sequence::reusable_tokens() const {
+  if (!request_.reuse_prefix) return {};
+  const std::span<const Token> tokens = reply_.tokens();
+  return tokens.first(next_scored_ < prompt_size_ ? next_scored_ : tokens.size() - 1);
+}
+
+std::span<const Token> Sequence::shared_tokens() const {
+  if (!table_.shares || broken_) return {};
+  return std::span(reply_.tokens()).first(std::min<size_t>(table_.filled, reply_.tokens().size()));
+}
+
+bool Sequence::leads(const Sequence& other) const {
+  if (!table_.shares || is_decoding()) return false;
+  const std::vector<Token>& tokens = reply_.tokens();
+  const auto common = std::ranges::mismatch(tokens, other.reusable_tokens()).in1 - tokens.begin();
+  return common / kPageTokens > table_.shared_pages;
+}
+
+bool Sequence::start(PrefixCache& cache, int spare_pages) {
+  const std::span<const Token> prefix = reusable_tokens();
+  // However it begins, the first token with an output sees all its recent pages exactly.
+  const int output_window = std::max(static_cast<int>(prefix.size()) / kPageTokens + 1 - kRecentPages, 0);
+  std::optional<PageTable> table =
+      cache.open({.prefix = prefix,
+                  .positions = known_positions(),
+                  .spare_pages = spare_pages,
+                  .shares = request_.reuse_prefix,
+                  .last_page_without_window = page_without_window_.value_or(output_window)});
+  if (!table) return false;
+  table_ = *std::move(table);
+  if (!page_without_window_) page_without_window_ = table_.began_without_window ? table_.shared_pages : 0;
+  reply_.start(table_.filled - table_.rows_to_repair);
   return true;
 }
 
-// A step in flight may still write to the pages, but does so before any step that gets them next.
 void Sequence::release(PrefixCache& cache) {
-  cache.release(std::exchange(pages_, {}),
-                std::span(tokens_).first(std::min<size_t>(queued_, tokens_.size())));
+  if (broken_) cache.condemn(table_);
+  cache.close(table_, reply_.tokens());
 }
 
-std::optional<Sequence::Slice> Sequence::append_to(Step& step, StepLimits& room) {
-  const int first_position = queued_;
-  const int first_output = static_cast<int>(step.outputs.size());
-  while (queued_ < positions() && room.rows > 0) {
-    const int position = queued_;
+std::optional<Sequence::Slice> Sequence::append_to(Step& step, PrefixCache& cache, StepLimits& room,
+                                                   int most_rows) {
+  const std::vector<Token>& tokens = reply_.tokens();
+  const int first_position = table_.next_position();
+  const int end = first_position +
+                  std::min({most_rows, room.rows, rows_left(), cache.most_rows(table_, room.exact_pages)});
+  Slice slice{.end_position = first_position, .first_output = static_cast<int>(step.outputs.size())};
+  while (slice.end_position < end) {
+    const int position = slice.end_position;
     const Token token =
-        position < std::ssize(tokens_) ? tokens_[position] : sampled_by_previous_step(sampling_output_);
+        position < std::ssize(tokens) ? tokens[position] : sampled_by_previous_step(sampling_output_);
     if (scores_after(position) || samples_after(position)) {
-      Step::Output output = output_after(position);
-      if (room.outputs == 0 || std::ssize(output.adjustments) > room.adjustments) break;
-      room.outputs -= 1;
-      room.adjustments -= static_cast<int>(output.adjustments.size());
+      if (slice.outputs == room.outputs) break;
+      slice.outputs += 1;
+      slice.samples = samples_after(position);
       sampling_output_ = static_cast<int>(step.outputs.size());
-      output.row = static_cast<int>(step.tokens.size());
-      step.outputs.push_back(std::move(output));
+      step.outputs.push_back(output_after(position));
+      step.outputs.back().row = static_cast<int>(step.tokens.size());
     }
     step.tokens.push_back(token);
-    room.rows -= 1;
-    queued_ += 1;
-    if (samples_after(position) || queued_ >= request_.one_by_one_from) break;
+    slice.end_position += 1;
+    // A slice's outputs are those of its last rows.
+    if (slice.outputs > 0 && !scores_after(position + 1) && !samples_after(position + 1)) break;
+    if (slice.end_position >= request_.one_by_one_from) break;
   }
-  if (queued_ == first_position) return std::nullopt;
+  const int rows = slice.end_position - first_position;
+  if (rows == 0) return std::nullopt;
 
-  step.sequences.push_back({.rows = queued_ - first_position,
-                            .first_position = first_position,
-                            .pages = {pages_.begin(), pages_.begin() + ceil_div(queued_, kPageTokens)}});
-  return Slice{queued_, first_output, static_cast<int>(step.outputs.size()) - first_output};
+  step.sequences.push_back(cache.advance(table_, rows));
+  room.rows -= rows;
+  room.outputs -= slice.outputs;
+  room.exact_pages -= extra_exact_pages(table_);
+  return slice;
 }
 
 Step::Output Sequence::output_after(int position) const {
@@ -105,18 +132,21 @@ Step::Output Sequence::output_after(int position) const {
     output.sampling = sampler.settings;
     output.draw_key = draw_key(sampler.seed, position);
     output.adjustments = adjustments_after(position);
-    output.penalize_row_token = sampler.has_penalties() && position >= std::ssize(tokens_);
+    output.penalize_row_token = sampler.has_penalties() && position >= std::ssize(reply_.tokens());
+    output.wants_log_probabilities = request_.top_logprobs.has_value();
+    output.alternatives = request_.top_logprobs.value_or(0);
   }
   return output;
 }
 
-// The window ends with the token at `position`, which tokens_ lacks while it is still on the device.
+// The window ends with the token at `position`, which the reply lacks while it is still on the device.
 std::vector<LogitAdjustment> Sequence::adjustments_after(int position) const {
   const Sampler& sampler = request_.sampler;
   std::map<Token, LogitAdjustment> by_token;
   for (const auto& [token, bias] : sampler.logit_bias) by_token[token] = {token, 0, bias};
   if (sampler.has_penalties()) {
-    for (const Token token : std::span(tokens_).subspan(std::max(position + 1 - sampler.penalty_window, 0))) {
+    for (const Token token :
+         std::span(reply_.tokens()).subspan(std::max(position + 1 - sampler.penalty_window, 0))) {
       by_token.try_emplace(token, LogitAdjustment{token, 0, 0}).first->second.count += 1;
     }
   }
@@ -128,49 +158,35 @@ std::vector<LogitAdjustment> Sequence::adjustments_after(int position) const {
 
 void Sequence::accept(const Slice& slice, const StepResult& result) {
   try {
-    // A slice's outputs are those of its last rows.
-    for (int i = 0; i < slice.outputs && !ended_; ++i) {
+    for (int i = 0; i < slice.outputs && !reply_.ended(); ++i) {
       const int position = slice.end_position - slice.outputs + i;
       const StepResult::Output& output = result.outputs[slice.first_output + i];
       if (scores_after(position)) accept_logits(position, output.logits);
-      if (samples_after(position)) accept_token(output.token);
+      // Tokens that were forced since the step was made take the place of its own.
+      if (slice.samples && position == std::ssize(reply_.tokens()) - 1) {
+        if (output.token == kBrokenLogits) fail_on_broken_logits(position);
+        reply_.add_sampled(output);
+      }
     }
-    if (slice.end_position == positions()) end(Outcome::Reason::kLength);
+    if (max_tokens_ == 0 && slice.end_position == prompt_size_) reply_.end(Outcome::Reason::kLength);
   } catch (const std::exception&) {
-    end(std::current_exception());
+    reply_.end(std::current_exception());
   }
 }
 
-void Sequence::accept_logits(int position, std::span<const float> logits) const {
+void Sequence::accept_logits(int position, std::span<const float> logits) {
   const auto is_sound = [](float logit) { return logit < std::numeric_limits<float>::infinity(); };
-  if (!std::ranges::all_of(logits, is_sound)) fail_on_broken_logits(position + 1);
+  if (!std::ranges::all_of(logits, is_sound)) fail_on_broken_logits(position);
   request_.scoring.on_logits(position, logits);
+  next_scored_ = position + 1;
 }
 
-void Sequence::accept_token(Token token) {
-  if (token == kBrokenLogits) fail_on_broken_logits(static_cast<int>(tokens_.size()));
-  tokens_.push_back(token);
-  const double seconds = std::chrono::duration<double>(Clock::now() - started_).count();
-  if (++outcome_.generated_tokens == 1) outcome_.prompt_seconds = seconds;
-  outcome_.generation_seconds = seconds - outcome_.prompt_seconds;
-
-  const bool is_end_token = std::ranges::count(request_.end_tokens, token) > 0;
-  events_->push({.token = token, .text = is_end_token ? "" : text_.push(token)});
-  if (is_end_token) outcome_.end_token = token;
-  outcome_.stop_string = text_.stop_string();
-  if (is_end_token || text_.stopped()) end(Outcome::Reason::kStop);
-}
-
-void Sequence::end(Outcome::Reason reason) {
-  if (std::exchange(ended_, true)) return;
-  outcome_.reason = reason;
-  events_->push({.text = text_.finish(), .outcome = outcome_});
-}
-
-void Sequence::end(std::exception_ptr error) {
-  if (std::exchange(ended_, true)) return;
-  queued_ = 0;  // What its pages hold must not be reused.
-  events_->close(std::move(error));
+void Sequence::fail_on_broken_logits(int position) {
+  broken_ = true;
+  fail(
+      "the logits after {} tokens are NaN or infinite; the model file may be damaged, which --device "
+      "reference would confirm",
+      position + 1);
 }
 
 }  // namespace ruddle

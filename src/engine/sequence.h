@@ -1,16 +1,12 @@
 #pragma once
 
-#include <chrono>
-#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "cache/prefix_cache.h"
-#include "engine/reply.h"
-#include "engine/reply_text.h"
-#include "engine/request.h"
+#include "engine/reply_writer.h"
 #include "ops/backend.h"
 
 namespace ruddle {
@@ -23,51 +19,62 @@ class Sequence {
     int end_position = 0;
     int first_output = 0;
     int outputs = 0;
+    bool samples = false;  // The last output does.
   };
 
   // The request must be valid and its prompt within the context.
   Sequence(Request request, int context, const Tokenizer* tokenizer, std::shared_ptr<EventQueue> events);
+  Sequence(const Sequence&) = delete;
 
-  // Takes pages for the longest that it may grow. False if there are too few for now.
-  bool start(PrefixCache& cache);
+  ReplyWriter& reply() { return reply_; }
+  int most_adjustments(int vocabulary_size) const {
+    return request_.sampler.most_adjustments(prompt_size_ + max_tokens_, vocabulary_size);
+  }
+  // The tokens that need not be evaluated if the cache has them.
+  std::span<const Token> reusable_tokens() const;
+  // Those whose pages are worth keeping.
+  std::span<const Token> shared_tokens() const;
+  // This one is about to compute a page that the other could reuse.
+  bool leads(const Sequence& other) const;
+
+  // Takes pages for the tokens so far. False if that wouldn't leave enough to spare.
+  bool start(PrefixCache& cache, int spare_pages);
+  void settle(PrefixCache& cache) { cache.settle(table_, reply_.tokens()); }
+  // False if the next row needs a page and there is none.
+  bool grow(PrefixCache& cache) { return cache.grow(table_, known_positions()); }
+  // It may start again later, once none of its steps is in flight.
   void release(PrefixCache& cache);
 
-  bool is_decoding() const { return queued_ >= prompt_size_; }
-  // Adds as many rows as it can within `room`, and takes them out of it. The only step still in flight, if
-  // any, must be the one before this.
-  std::optional<Slice> append_to(Step& step, StepLimits& room);
+  int depth() const { return table_.filled; }
+  // Those that could go into a step now.
+  int rows_left() const { return table_.rows_to_repair + known_positions() - table_.filled; }
+  bool is_decoding() const { return table_.filled >= prompt_size_ && rows_left() <= 1; }
+  // Adds up to `most_rows` within `room`, and takes them out of it. The only step still in flight, if any,
+  // must be the one before this.
+  std::optional<Slice> append_to(Step& step, PrefixCache& cache, StepLimits& room, int most_rows);
   void accept(const Slice& slice, const StepResult& result);
 
-  bool cancelled() const { return events_->cancelled(); }
-  bool ended() const { return ended_; }
-  // Each does nothing once the sequence has ended.
-  void end(Outcome::Reason reason);
-  void end(std::exception_ptr error);
-
  private:
-  using Clock = std::chrono::steady_clock;
-
-  int positions() const;
+  int known_positions() const;
   bool scores_after(int position) const;
   bool samples_after(int position) const;
   Step::Output output_after(int position) const;
   std::vector<LogitAdjustment> adjustments_after(int position) const;
-  void accept_logits(int position, std::span<const float> logits) const;
-  void accept_token(Token token);
+  void accept_logits(int position, std::span<const float> logits);
+  [[noreturn]] void fail_on_broken_logits(int position);
 
-  Request request_;  // Its prompt has moved to tokens_.
-  std::vector<Token> tokens_;
-  int prompt_size_;
-  int max_tokens_;
-  ReplyText text_;
-  std::shared_ptr<EventQueue> events_;
+  const Request request_;
+  const int prompt_size_;
+  const int max_tokens_;
+  ReplyWriter reply_;
 
-  std::vector<PageId> pages_;
-  int queued_ = 0;           // Positions that are in the cache or in a step on its way.
-  int sampling_output_ = 0;  // Which output of its step samples the token after tokens_.
-  bool ended_ = false;
-  Outcome outcome_;
-  Clock::time_point started_;
+  PageTable table_;
+  int next_scored_;          // The first position whose logits are still owed.
+  int sampling_output_ = 0;  // Which output of its step samples the next token.
+  // The page at which it first began without exact copies, or else 0. Starting again keeps to that, so that
+  // every token sees what it saw before.
+  std::optional<int> page_without_window_;
+  bool broken_ = false;  // What its pages hold must not be reused.
 };
 
 }  // namespace ruddle

@@ -5,7 +5,9 @@
 namespace ruddle {
 namespace {
 
-[[noreturn]] void refuse_page_copies() { fail("this device can't save or restore its cache; leave out --cache-dir"); }
+[[noreturn]] void refuse_page_copies() {
+  fail("this device can't save or restore its cache; leave out --cache-dir");
+}
 
 }  // namespace
 

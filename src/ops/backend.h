@@ -52,8 +52,8 @@ class Backend {
   virtual StepResult collect() = 0;
 
   // Saving and restoring the cache. A page's bytes, of all layers, mean the same only to a backend with the
-  // same Program and layout name, such as "host-1". Each copy is over when the call returns, and takes its turn
-  // after the steps submitted so far. The defaults fail.
+  // same Program and layout name, such as "host-1". Each copy is over when the call returns, and takes its
+  // turn after the steps submitted so far. The defaults fail.
   virtual std::string page_layout() const;
   virtual size_t page_bytes(PagePoolKind pool) const;
   virtual void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes);

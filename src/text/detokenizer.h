@@ -15,6 +15,7 @@ class Detokenizer {
   std::string push(TokenId token);
   // U+FFFD if the last character was left unfinished.
   std::string finish();
+  bool inside_character() const { return !unfinished_.empty(); }
 
  private:
   const Tokenizer* tokenizer_;

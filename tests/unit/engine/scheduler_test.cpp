@@ -3,205 +3,227 @@
 #include <gmock/gmock.h>
 #include <rapidcheck.h>
 
-#include <algorithm>
-#include <map>
-#include <random>
+#include "scripted_clients.h"
 
-#include "base/arithmetic.h"
-#include "scripted_device.h"
-
-namespace ruddle {
+namespace ruddle::scripted {
 namespace {
 
 using testing::ElementsAre;
 
-constexpr int kVocabulary = 23;
-constexpr int kContext = 100;
-constexpr Token kEnd = 0;
+constexpr int kContext = 8 * kPageTokens;
 
-// Draws every choice of one property-test case from one seed.
-class Choices {
- public:
-  explicit Choices(uint64_t seed) : random_(seed) {}
-  int within(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
-  bool one_in(int count) { return within(1, count) == 1; }
-
-  // Prompts often start alike, so that the cache has something to reuse.
-  std::vector<Token> tokens(int count) {
-    std::vector<Token> result(count, 1);
-    for (int i = within(0, count); i < count; ++i) result[i] = within(0, kVocabulary - 1);
-    return result;
-  }
-
- private:
-  std::mt19937_64 random_;
-};
-
-// Depends on every token of the context and on every penalty count.
-Token predict(const std::vector<Token>& context, const std::map<Token, int>& counts) {
-  uint32_t hash = 1;
-  for (const Token token : context) hash = hash * 1000003 + token;
-  for (const auto& [token, count] : counts) hash = hash * 8191 + token * 64 + count;
-  return static_cast<Token>((hash >> 7) % kVocabulary);
-}
-
-StepResult::Output hashing_script(const std::vector<Token>& context, const Step::Output& output) {
-  std::map<Token, int> counts;
-  for (const LogitAdjustment& adjustment : output.adjustments) counts[adjustment.token] = adjustment.count;
-  if (output.penalize_row_token) ++counts[context.back()];
-  return {predict(context, counts), {static_cast<float>(predict(context, {}))}};
-}
-
-// One request by itself, with no cache and no steps.
-std::vector<Token> generate_plainly(const Request& request) {
-  std::vector<Token> context = request.prompt;
-  std::vector<Token> reply;
-  while (std::ssize(reply) < request.max_tokens && context.size() < kContext) {
-    std::map<Token, int> counts;
-    const int window = std::min<int>(request.sampler.penalty_window, context.size());
-    for (const Token token : std::span(context).last(window)) ++counts[token];
-    reply.push_back(predict(context, counts));
-    context.push_back(reply.back());
-    if (reply.back() == kEnd) break;
-  }
-  return reply;
-}
-
-struct Client {
-  Request request;
-  std::shared_ptr<EventQueue> events = std::make_shared<EventQueue>();
-  std::map<int, float> scores;
-
-  void submit(Scheduler& scheduler) {
-    request.scoring.on_logits = [this](int position, std::span<const float> logits) {
-      scores[position] = logits[0];
-    };
-    scheduler.add(std::make_shared<Sequence>(request, kContext, nullptr, events));
-  }
-
-  void expect_plain_result() const {
-    std::vector<Token> tokens;
-    std::vector<Outcome> outcomes;
-    while (const std::optional<Event> event = events->pop({})) {
-      if (event->token) tokens.push_back(*event->token);
-      if (event->outcome) outcomes.push_back(*event->outcome);
-    }
-    ASSERT_EQ(outcomes.size(), 1);
-    std::vector<Token> expected = generate_plainly(request);
-    if (outcomes[0].reason == Outcome::Reason::kCancelled) {
-      EXPECT_TRUE(events->cancelled());
-      expected.resize(std::min(expected.size(), tokens.size()));
-    } else {
-      EXPECT_EQ(outcomes[0].reason == Outcome::Reason::kStop, !tokens.empty() && tokens.back() == kEnd);
-      EXPECT_EQ(scores, plain_scores());
-    }
-    EXPECT_EQ(tokens, expected);
-  }
-
-  std::map<int, float> plain_scores() const {
-    std::map<int, float> expected;
-    for (int position = request.scoring.first_position; position < std::ssize(request.prompt); ++position) {
-      expected[position] = predict({request.prompt.begin(), request.prompt.begin() + position + 1}, {});
-    }
-    return expected;
-  }
-};
-
-Request any_request(Choices& choose) {
-  Request request{.prompt = choose.tokens(choose.within(1, kContext - 1)), .end_tokens = {kEnd}};
-  if (!choose.one_in(4)) request.max_tokens = choose.within(0, 20);
-  if (choose.one_in(4)) request.scoring.first_position = choose.within(0, kContext);
-  if (choose.one_in(4)) request.one_by_one_from = choose.within(0, kContext);
+Request any_request(Choices& choose, std::vector<Token> start) {
+  Request request{
+      .prompt = choose.tokens(choose.within(1, choose.one_in(2) ? 100 : kContext - 1), std::move(start))};
+  request.max_tokens = choose.one_in(4) ? choose.within(0, 3) : choose.within(0, 150);
+  if (choose.one_in(4)) request.end_tokens = {kEnd};
+  if (choose.one_in(6)) request.scoring.first_position = choose.within(0, kContext);
+  if (choose.one_in(8)) request.one_by_one_from = choose.within(0, kContext);
+  if (choose.one_in(4))
+    request.reasoning = {choose.within(0, 5), "", "never", choose.tokens(choose.within(1, 4))};
+  request.reuse_prefix = !choose.one_in(8);
   request.sampler.settings.presence_penalty = 1;
   request.sampler.penalty_window = choose.within(0, 8);
   return request;
 }
 
-TEST(Scheduler, GivesEachRequestWhatItWouldGetAlone) {
-  EXPECT_TRUE(rc::check([](uint64_t seed) {
-    Choices choose(seed);
-    const int pages_per_sequence = ceil_div(kContext, kPageTokens);
-    const StepLimits limits{.rows = choose.within(1, 70),
-                            .outputs = choose.within(1, 6),
-                            .sequences = choose.within(1, 6),
-                            .pages = choose.within(pages_per_sequence, 4 * pages_per_sequence),
-                            .pages_per_sequence = pages_per_sequence,
-                            .adjustments = choose.within(8, 30)};
-    Scheduler scheduler(limits);
-    ScriptedBackend backend(limits, hashing_script);
-    std::deque<Client> clients;
-    while (clients.size() < 12 || !scheduler.idle()) {
-      if (clients.size() < 12 && choose.one_in(4))
-        clients.emplace_back(Client{any_request(choose)}).submit(scheduler);
-      if (!clients.empty() && choose.one_in(40))
-        clients[choose.within(0, clients.size() - 1)].events->cancel();
-      const std::optional<Step> step = scheduler.next_step();
-      if (step) backend.submit(*step);
-      RC_ASSERT(scheduler.idle() || scheduler.steps_in_flight() > 0);
-      const int may_stay = step ? choose.within(0, 1) : 0;
-      while (scheduler.steps_in_flight() > may_stay) scheduler.finish_step(backend.collect());
-    }
-    for (const Client& client : clients) client.expect_plain_result();
-    RC_ASSERT(scheduler.available_pages() == limits.pages);
-    RC_ASSERT(!testing::Test::HasFailure());
-  }));
+// Requests arrive and are cancelled at random. `start_of` gives the start of each new prompt.
+template <class StartOf>
+void run_crowd(Rig& rig, Choices& choose, const StartOf& start_of) {
+  const int pause = choose.within(1, 30);
+  while (rig.clients.size() < 8) {
+    if (choose.one_in(pause)) rig.submit(any_request(choose, start_of()));
+    if (!rig.clients.empty() && choose.one_in(8 * pause))
+      rig.clients[choose.within(0, rig.clients.size() - 1)].events->cancel();
+    rig.step(choose.one_in(2));
+  }
+  rig.finish();
 }
 
-constexpr StepLimits kRoomy{.rows = 8, .outputs = 2, .sequences = 2, .pages = 8, .pages_per_sequence = 4};
+TEST(Scheduler, GivesEachRequestWhatItWouldGetAlone) {
+  EngineMetrics seen;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Choices choose(seed);
+    Rig rig{any_limits(choose, kContext), choose.within(1, 100)};
+    run_crowd(rig, choose, [&]() -> std::vector<Token> {
+      if (rig.clients.empty() || choose.one_in(5)) return {};
+      Client& earlier = rig.clients[choose.within(0, rig.clients.size() - 1)];
+      earlier.read_events();
+      std::vector<Token> start = earlier.transcript();
+      if (choose.one_in(2)) start.resize(choose.within(0, start.size()));
+      return start;
+    });
+    seen.cached_tokens += rig.scheduler.metrics().cached_tokens;
+    seen.preemptions += rig.scheduler.metrics().preemptions;
+    RC_ASSERT(!testing::Test::HasFailure());
+  }));
+  EXPECT_GT(seen.cached_tokens, 0);
+  EXPECT_GT(seen.preemptions, 0);
+}
+
+TEST(Scheduler, BatchingAndPreemptionNeverChangeWhichPagesAreSeenExactly) {
+  int64_t preemptions = 0;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Choices choose(seed);
+    StepLimits limits = any_limits(choose, kContext);
+    limits.pages = limits.pages_per_sequence + choose.within(0, 4);
+    limits.exact_pages = std::max(limits.exact_pages, 2 * kExactPagesPerSequence);
+    Rig rig{limits};
+    for (Token first = 1; first <= 4; ++first) {
+      rig.submit(
+          {.prompt = choose.tokens(choose.within(60, 130), {first}), .max_tokens = choose.within(20, 80)});
+    }
+    rig.finish();
+    preemptions += rig.scheduler.metrics().preemptions;
+    RC_ASSERT(rig.backend.blurred_outputs == 0);
+    RC_ASSERT(!testing::Test::HasFailure());
+  }));
+  EXPECT_GT(preemptions, 0);
+}
+
+constexpr StepLimits kNarrow{.rows = 8, .outputs = 2, .sequences = 2, .pages = 8, .pages_per_sequence = 4};
+constexpr StepLimits kRoomy{.rows = 128, .outputs = 4, .sequences = 4, .pages = 64, .pages_per_sequence = 32};
+
+StepLimits with_exact_pages(int exact_pages) {
+  StepLimits limits = kRoomy;
+  limits.exact_pages = exact_pages;
+  return limits;
+}
 
 TEST(Scheduler, QueuesTheNextTokenBeforeItIsKnownAndAheadOfALongPrompt) {
-  Scheduler scheduler(kRoomy);
-  Client first{{.prompt = {5, 6}}};
-  Client second{{.prompt = std::vector<Token>(50, 7)}};
-  first.submit(scheduler);
-  second.submit(scheduler);
-  EXPECT_THAT(scheduler.next_step()->tokens, ElementsAre(5, 6, 7, 7, 7, 7, 7, 7));
-  EXPECT_THAT(scheduler.next_step()->tokens, ElementsAre(sampled_by_previous_step(0), 7, 7, 7, 7, 7, 7, 7));
+  Rig rig{kNarrow};
+  rig.submit({.prompt = {5, 6}});
+  rig.submit({.prompt = std::vector<Token>(50, 7)});
+  EXPECT_THAT(rig.step()->tokens, ElementsAre(5, 6, 7, 7, 7, 7, 7, 7));
+  EXPECT_THAT(rig.step()->tokens, ElementsAre(sampled_by_previous_step(0), 7, 7, 7, 7, 7, 7, 7));
 }
 
 TEST(Scheduler, EvaluatesOneByOneFromTheAskedPosition) {
-  Scheduler scheduler(kRoomy);
-  Client client{{.prompt = std::vector<Token>(13, 1), .max_tokens = 0, .one_by_one_from = 10}};
-  client.submit(scheduler);
+  Rig rig{kNarrow};
+  rig.submit({.prompt = std::vector<Token>(13, 1), .max_tokens = 0, .one_by_one_from = 10});
   std::vector<size_t> rows;
-  for (; const std::optional<Step> step = scheduler.next_step(); scheduler.finish_step({})) {
-    rows.push_back(step->tokens.size());
-  }
+  while (const std::optional<Step> step = rig.step()) rows.push_back(step->tokens.size());
   EXPECT_THAT(rows, ElementsAre(8, 2, 1, 1, 1));
 }
 
-TEST(PagePool, NeverLendsAPageTwiceOrLosesOne) {
-  EXPECT_TRUE(rc::check([](uint64_t seed) {
-    Choices choose(seed);
-    const int size = choose.within(1, 40);
-    PagePool pool(size);
-    std::vector<std::vector<PageId>> tables(4);
-    for (int turn = 0; turn < 30; ++turn) {
-      std::vector<PageId>& table = tables[choose.within(0, 3)];
-      const std::vector<PageId> before = table;
-      pool.resize(table, choose.within(0, table.size() + pool.free_pages()));
-      RC_ASSERT(
-          std::equal(table.begin(), table.begin() + std::min(table.size(), before.size()), before.begin()));
-
-      std::vector<int> holders(size);
-      for (const auto& held : tables) {
-        for (const PageId page : held) RC_ASSERT(++holders.at(page) == 1);
-      }
-      RC_ASSERT(std::ranges::count(holders, 0) == pool.free_pages());
-    }
-  }));
+TEST(Scheduler, ALongPromptNeitherFreezesAStreamNorHoldsUpAShortPrompt) {
+  Rig rig{kRoomy, 32};
+  Client& stream = rig.submit({.prompt = {1}, .max_tokens = 40});
+  rig.step();
+  Client& long_prompt = rig.submit({.prompt = text(1, 900), .max_tokens = 1});
+  Client& short_prompt = rig.submit({.prompt = text(2, 40), .max_tokens = 1});
+  for (int i = 0; i < 10; ++i) EXPECT_EQ(rig.step()->tokens.size(), 33);
+  for (Client& client : rig.clients) client.read_events();
+  EXPECT_EQ(stream.tokens.size(), 10);
+  EXPECT_TRUE(short_prompt.outcome);
+  EXPECT_FALSE(long_prompt.outcome);
+  rig.finish();
 }
 
-TEST(PrefixCache, TakesTheLongestMatchAndEvictsTheOldest) {
-  PrefixCache cache(3);
-  const std::vector<std::vector<Token>> texts = {{1, 2, 3}, {4, 5, 6}, {4, 5, 7, 8}};
-  for (const auto& text : texts) cache.release(cache.acquire({}, kPageTokens)->pages, text);
+TEST(Scheduler, WorkInAStepStaysBoundedAsDepthGrows) {
+  constexpr int kTokens = 120000, kPages = kTokens / kPageTokens;
+  Scheduler scheduler({{.rows = 512, .pages = kPages, .pages_per_sequence = kPages}, kVocabulary});
+  scheduler.add(std::make_shared<Sequence>(Request{.prompt = text(1, kTokens), .max_tokens = 0}, kTokens,
+                                           nullptr, std::make_shared<EventQueue>()));
+  int done = 0;
+  for (; const std::optional<Step> step = scheduler.next_step(); scheduler.finish_step({})) {
+    const int rows = step->sequences.at(0).rows;
+    EXPECT_LE(int64_t{rows} * done, 512 * 65536);
+    if (done <= 32768) EXPECT_EQ(rows, 512);
+    done += rows;
+  }
+  EXPECT_EQ(done, kTokens);
+}
 
-  EXPECT_EQ(cache.acquire(std::vector{4, 5, 7, 9}, 2 * kPageTokens)->cached_tokens, 3);
-  EXPECT_FALSE(cache.acquire(texts[1], 2 * kPageTokens));
-  EXPECT_EQ(cache.acquire(texts[1], kPageTokens)->cached_tokens, 3);
-  EXPECT_EQ(cache.available_pages(), 0);
+TEST(Scheduler, RequestsThatEachMayFillTheContextRunTogether) {
+  Rig rig{{.rows = 64, .outputs = 4, .sequences = 4, .pages = 8, .pages_per_sequence = 8}};
+  for (int i = 0; i < 4; ++i) rig.submit({.prompt = text(i, 10)});
+  EXPECT_EQ(rig.step()->sequences.size(), 4);
+  rig.finish();
+  for (const Client& client : rig.clients) EXPECT_EQ(client.tokens.size(), 8 * kPageTokens - 10);
+  EXPECT_GT(rig.scheduler.metrics().preemptions, 0);
+}
+
+TEST(Scheduler, AStreamOfSmallRequestsDoesNotStarveALargeOne) {
+  Rig rig{{.rows = 64, .outputs = 4, .sequences = 4, .pages = 8, .pages_per_sequence = 8}};
+  rig.submit({.prompt = text(0, 10), .max_tokens = 5});
+  Client& large = rig.submit({.prompt = text(1, 250), .max_tokens = 5});
+  for (int i = 0; i < 30; ++i) {
+    rig.submit({.prompt = text(i + 2, 10), .max_tokens = 5});
+    rig.step();
+  }
+  large.read_events();
+  EXPECT_TRUE(large.outcome);
+  rig.finish();
+}
+
+class Reuse : public testing::TestWithParam<int> {
+ protected:
+  Rig rig{with_exact_pages(GetParam())};
+};
+INSTANTIATE_TEST_SUITE_P(ExactPages, Reuse,
+                         testing::Values(0, exact_pages_for(kRoomy.sequences, kRoomy.rows)));
+
+TEST_P(Reuse, ChoicesOfOnePromptPrefillItOnce) {
+  for (int i = 0; i < 4; ++i) rig.submit({.prompt = text(1, 650), .max_tokens = 20});
+  size_t most_together = 0;
+  while (const std::optional<Step> step = rig.step())
+    most_together = std::max(most_together, step->sequences.size());
+  rig.finish();
+  EXPECT_EQ(most_together, 4);
+  EXPECT_EQ(rig.scheduler.metrics().prompt_tokens, 650 + 3 * 10);
+  EXPECT_EQ(rig.backend.blurred_outputs, 0);
+}
+
+TEST_P(Reuse, ARepeatedPromptAndTheNextTurnSeeWhatAColdRunWould) {
+  EXPECT_EQ(rig.run(text(1, 300), 200), 0);
+  EXPECT_EQ(rig.run(text(2, 600, rig.clients[0].transcript())), 499);
+  EXPECT_EQ(rig.run(text(1, 300)), 288);
+  EXPECT_EQ(rig.backend.blurred_outputs, 0);
+}
+
+TEST_P(Reuse, ACancelledPromptFreesItsPlaceAtOnceAndItsRetryCarriesOn) {
+  const Client& client = rig.submit({.prompt = text(1, 900)});
+  for (int i = 0; i < 3; ++i) rig.step();
+  client.events->cancel();
+  EXPECT_FALSE(rig.step());
+  EXPECT_EQ(rig.scheduler.metrics().running, 0);
+  EXPECT_EQ(rig.run(text(1, 900)), 3 * kRoomy.rows);
+  EXPECT_EQ(rig.backend.blurred_outputs, 0);
+}
+
+TEST_P(Reuse, ARequestMayOptOut) {
+  rig.run(text(1, 100));
+  const Client& shy =
+      rig.submit({.prompt = text(2, 300, text(1, 100)), .max_tokens = 1, .reuse_prefix = false});
+  rig.finish();
+  EXPECT_EQ(shy.outcome->cached_tokens, 0);
+  EXPECT_EQ(rig.run(shy.request.prompt), 100);
+}
+
+TEST(ReuseOfCompressedPages, WithoutItsWindowAPrefixIsReusedUpToTheOutputsOwn) {
+  Rig rig{with_exact_pages(20)};
+  rig.run(text(1, 900));
+  EXPECT_EQ(rig.run(text(2, 500, text(1, 320))), 320);
+  EXPECT_EQ(rig.run(text(3, 650, text(1, 640))), 640 - 2 * kPageTokens);
+  EXPECT_EQ(rig.backend.blurred_outputs, 2);
+}
+
+TEST(ReuseOfCompressedPages, ALostCopyOfTheFirstPageCostsOnlyThatPage) {
+  Rig rig{with_exact_pages(kExactPagesPerSequence)};
+  rig.run(text(1, 320));
+  rig.run(text(2, 320));
+  EXPECT_EQ(rig.run(text(3, 500, text(1, 320))), 320 - kPageTokens);
+  EXPECT_EQ(rig.scheduler.metrics().prompt_tokens, 2 * 320 + 180 + kPageTokens);
+}
+
+TEST(Eviction, TakesTheEndOfThePrefixThatWasUsedLongestAgo) {
+  Rig rig{{.rows = 64, .pages = 9, .pages_per_sequence = 8}};
+  const std::vector<Token> first = text(1, 4 * kPageTokens), second = text(2, 4 * kPageTokens);
+  for (const auto& prompt : {first, second, first, text(3, 3 * kPageTokens)}) rig.run(prompt);
+  EXPECT_EQ(rig.scheduler.cache().find(first).size(), 4);
+  EXPECT_EQ(rig.scheduler.cache().find(second).size(), 2);
 }
 
 }  // namespace
-}  // namespace ruddle
+}  // namespace ruddle::scripted

@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <deque>
 #include <functional>
-#include <set>
 
 #include "ops/backend.h"
 
@@ -18,51 +18,120 @@ using Script =
 
 class ScriptedBackend : public Backend {
  public:
+  // Outputs that depend on a row which lacked one of the exact pages that its position calls for.
+  int blurred_outputs = 0;
+  std::string layout = "scripted";
+
   ScriptedBackend(const StepLimits& limits, Script script)
-      : limits_(limits),
-        script_(std::move(script)),
-        cache_(static_cast<size_t>(limits.pages) * kPageTokens, -1) {}
+      : limits_(limits), script_(std::move(script)), main_(limits.pages), exact_(limits.exact_pages) {}
 
   void submit(const Step& step) override {
     expect_within_limits(step);
     queue_.push_back(step);
-    EXPECT_LE(queue_.size(), kStepsInFlight);
+    EXPECT_LE(queue_.size() + results_.size(), kStepsInFlight);
   }
 
   // Like a GPU, it leaves the work until later.
   StepResult collect() override {
-    const Step step = queue_.front();
-    queue_.pop_front();
-    StepResult result;
-    int row = 0;
-    for (const Step::Sequence& sequence : step.sequences) {
-      for (int position = sequence.first_position; position < sequence.first_position + sequence.rows;
-           ++position) {
-        const Token token = step.tokens.at(row);
-        slot(sequence, position) = token >= 0 ? token : std::max(previous_.outputs.at(-1 - token).token, 0);
-        const size_t next = result.outputs.size();
-        if (next < step.outputs.size() && step.outputs[next].row == row) {
-          result.outputs.push_back(script_(context(sequence, position), step.outputs[next]));
-        }
-        ++row;
-      }
-    }
-    EXPECT_EQ(row, step.tokens.size());
-    EXPECT_EQ(result.outputs.size(), step.outputs.size());
-    return previous_ = result;
+    if (results_.empty()) run_oldest();
+    StepResult result = std::move(results_.front());
+    results_.pop_front();
+    return result;
+  }
+
+  std::string page_layout() const override { return layout; }
+  size_t page_bytes(PagePoolKind) const override { return sizeof(Page); }
+  void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes) override {
+    ASSERT_EQ(bytes.size(), sizeof(Page));
+    std::memcpy(bytes.data(), &settled_page(pool, page), sizeof(Page));
+  }
+  void write_page(PagePoolKind pool, PageId page, std::span<const std::byte> bytes) override {
+    ASSERT_EQ(bytes.size(), sizeof(Page));
+    std::memcpy(&settled_page(pool, page), bytes.data(), sizeof(Page));
   }
 
   void write_buffer(BufferId, std::span<const float>) override { ADD_FAILURE(); }
   std::vector<float> read_buffer(BufferId, int) override { throw std::logic_error("there are no buffers"); }
 
  private:
-  Token& slot(const Step::Sequence& sequence, int position) {
-    return cache_.at(sequence.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens);
+  struct Slot {
+    Token token = -1;
+    uint32_t history = 0;  // A hash of the tokens up to here.
+    int blurred = 0;
+  };
+  struct Page {
+    Slot slots[kPageTokens];
+  };
+
+  static uint32_t history_after(uint32_t history, Token token) { return history * 1000003 + token + 1; }
+
+  Page& settled_page(PagePoolKind pool, PageId page) {
+    while (!queue_.empty()) run_oldest();
+    return (pool == PagePoolKind::kMain ? main_ : exact_).at(page);
+  }
+
+  Slot& slot(const Step::Sequence& sequence, int position) {
+    return main_.at(sequence.pages.at(position / kPageTokens)).slots[position % kPageTokens];
+  }
+
+  void run_oldest() {
+    const Step step = std::move(queue_.front());
+    queue_.pop_front();
+    StepResult result;
+    int row = 0;
+    for (const Step::Sequence& sequence : step.sequences) {
+      for (int position = sequence.first_position; position < sequence.first_position + sequence.rows;
+           ++position, ++row) {
+        const Token token = step.tokens.at(row);
+        const bool whole_window = write(
+            sequence, position, token >= 0 ? token : std::max(previous_.outputs.at(-1 - token).token, 0));
+        const size_t next = result.outputs.size();
+        if (next == step.outputs.size() || step.outputs[next].row != row) continue;
+        EXPECT_TRUE(whole_window) << "at position " << position;
+        blurred_outputs += slot(sequence, position).blurred;
+        result.outputs.push_back(script_(context(sequence, position), step.outputs[next]));
+      }
+    }
+    EXPECT_EQ(row, step.tokens.size());
+    EXPECT_EQ(result.outputs.size(), step.outputs.size());
+    results_.push_back(previous_ = result);
+  }
+
+  // False if the row lacks an exact page.
+  bool write(const Step::Sequence& sequence, int position, Token token) {
+    const Slot before = position > 0 ? slot(sequence, position - 1) : Slot();
+    Slot& written = slot(sequence, position) = {token, history_after(before.history, token), before.blurred};
+    if (exact_.empty()) return true;
+
+    const int own_page = position / kPageTokens;
+    exact_.at(sequence.exact_copy_of(own_page)).slots[position % kPageTokens] = written;
+    EXPECT_NE(sequence.exact_first_page, kNoPage);
+    bool whole_window = true;
+    for (int page = 0; page <= own_page; page = std::max(page + 1, own_page + 1 - kRecentPages)) {
+      if (!sequence.sees_exact_copy(position, page)) {
+        whole_window = false;
+        continue;
+      }
+      const Page& copy = exact_.at(sequence.exact_copy_of(page));
+      for (const int i : {0, page == own_page ? position % kPageTokens / 2 : kPageTokens - 1}) {
+        EXPECT_EQ(copy.slots[i].history, slot(sequence, page * kPageTokens + i).history);
+      }
+    }
+    if (!whole_window) written.blurred = 1;
+    return whole_window;
   }
 
   std::vector<Token> context(const Step::Sequence& sequence, int last_position) {
     std::vector<Token> tokens(last_position + 1);
-    for (int position = 0; position <= last_position; ++position) tokens[position] = slot(sequence, position);
+    uint32_t history = 0;
+    int strays = 0;
+    for (int position = 0; position <= last_position; ++position) {
+      const Slot& cached = slot(sequence, position);
+      tokens[position] = cached.token;
+      history = history_after(history, cached.token);
+      strays += history != cached.history;
+    }
+    EXPECT_EQ(strays, 0) << "positions were computed after other tokens";
     return tokens;
   }
 
@@ -73,18 +142,26 @@ class ScriptedBackend : public Backend {
     size_t adjustments = 0;
     for (const Step::Output& output : step.outputs) adjustments += output.adjustments.size();
     EXPECT_LE(adjustments, limits_.adjustments);
-    std::set<PageId> pages;
+
+    std::vector<int> users(limits_.pages);
     for (const Step::Sequence& sequence : step.sequences) {
       EXPECT_GT(sequence.rows, 0);
       EXPECT_LE(sequence.pages.size(), limits_.pages_per_sequence);
-      for (const PageId page : sequence.pages) EXPECT_TRUE(pages.insert(page).second);
+      for (const PageId page : sequence.pages) ++users.at(page);
+    }
+    for (const Step::Sequence& sequence : step.sequences) {
+      for (size_t page = sequence.first_position / kPageTokens; page < sequence.pages.size(); ++page) {
+        EXPECT_EQ(users[sequence.pages[page]], 1) << "a shared page is written";
+      }
     }
   }
 
   StepLimits limits_;
   Script script_;
-  std::vector<Token> cache_;  // [page][position in it]
+  std::vector<Page> main_;
+  std::vector<Page> exact_;
   std::deque<Step> queue_;
+  std::deque<StepResult> results_;
   StepResult previous_;
 };
 

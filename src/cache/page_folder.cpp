@@ -1,0 +1,159 @@
+#include "cache/page_folder.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cache/digest.h"
+
+namespace ruddle {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A name is MODEL-PARENT-DIGEST.page, so the listing alone gives the tree.
+constexpr size_t kModelDigits = 16;
+constexpr size_t kParentAt = kModelDigits + 1;
+constexpr size_t kDigestAt = kParentAt + kDigestDigits + 1;
+constexpr std::string_view kExtension = ".page";
+
+bool is_page_name(std::string_view name) {
+  return name.size() == kDigestAt + kDigestDigits + kExtension.size() && name.ends_with(kExtension) &&
+         name[kParentAt - 1] == '-' && name[kDigestAt - 1] == '-' &&
+         name.find_first_not_of("0123456789abcdef-") == kDigestAt + kDigestDigits;
+}
+
+void prepare_folder(const Path& folder) {
+  std::error_code error;
+  // The files hold the users' prompts.
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  if (!fs::is_directory(folder, error)) {
+    fail("the cache folder {} is not a folder and can't be made; name another", folder.string());
+  }
+  const OutputFile trial(folder / "trial");
+}
+
+}  // namespace
+
+PageFolder::PageFolder(PrefixStoreOptions options, const std::string& root)
+    : options_(std::move(options)), model_(root.substr(0, kModelDigits)) {
+  prepare_folder(options_.folder);
+  scan();
+  make_room();
+}
+
+void PageFolder::scan() {
+  std::multimap<fs::file_time_type, std::pair<std::string, uint64_t>> files;
+  for (const fs::directory_entry& file : fs::directory_iterator(options_.folder)) {
+    std::error_code error;
+    const std::string name = file.path().filename().string();
+    const uint64_t bytes = file.file_size(error);
+    if (!error && is_page_name(name)) files.emplace(file.last_write_time(error), std::pair(name, bytes));
+  }
+  int foreign = 0;
+  for (const auto& [time, file] : files) {
+    const auto& [name, bytes] = file;
+    const std::string digest = name.substr(kDigestAt, kDigestDigits);
+    if (contains(digest)) continue;
+    list(digest, {name.substr(0, kModelDigits), name.substr(kParentAt, kDigestDigits), bytes});
+    if (!name.starts_with(model_)) ++foreign;
+  }
+  if (foreign > 0) {
+    log_warning("ignoring {} saved pages in {}: they are from another model, cache type, device or version",
+                foreign, options_.folder.string());
+  }
+}
+
+Path PageFolder::path_of(const std::string& digest) const {
+  const Entry& entry = entries_.at(digest);
+  return options_.folder / fmt::format("{}-{}-{}{}", entry.model, entry.parent, digest, kExtension);
+}
+
+std::optional<PageFile> PageFolder::read(const PageFile::Label& label) {
+  const std::string digest(label.digest);
+  const Path path = path_of(digest);
+  try {
+    std::error_code error;
+    const uint64_t bytes = fs::file_size(path, error);
+    // A missing file is no fault: anyone may clear the folder.
+    if (!error) {
+      if (bytes > PageFile::size_of(label.page_bytes, label.exact_bytes))
+        fail("it is damaged: it is too large");
+      return PageFile(label, read_file(path));
+    }
+  } catch (const Error& error) {
+    log_warning("ignoring and deleting the saved page {}: {}", path.string(), error.what());
+  }
+  remove(digest);
+  return std::nullopt;
+}
+
+bool PageFolder::write(const std::string& parent, const std::string& digest, PageFile file) {
+  const size_t bytes = file.size();
+  list(digest, {model_, parent, bytes});
+  make_room();  // The newest page goes last, and keeps those before it.
+  if (!contains(digest)) return false;
+  worker_.add(bytes, [this, path = path_of(digest), owned = std::make_shared<PageFile>(std::move(file))] {
+    try {
+      write_file(path, owned->seal());
+      writes_fail_ = false;
+    } catch (const std::exception& error) {
+      if (!std::exchange(writes_fail_, true)) log_warning("prefixes aren't being saved: {}", error.what());
+    }
+  });
+  return true;
+}
+
+void PageFolder::mark_used(const std::string& digest) {
+  Entry& entry = entries_.at(digest);
+  leaves_.erase(entry.last_use);
+  entry.last_use = ++uses_;
+  update_leaf(digest);
+  worker_.add(0, [path = path_of(digest)] {
+    std::error_code ignored;
+    fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  });
+}
+
+void PageFolder::list(const std::string& digest, Entry entry) {
+  entry.last_use = ++uses_;
+  bytes_ += entry.bytes;
+  ++children_[entry.parent];
+  update_leaf(entry.parent);
+  entries_.emplace(digest, std::move(entry));
+  update_leaf(digest);
+}
+
+void PageFolder::remove(const std::string& digest) {
+  worker_.add(0, [path = path_of(digest)] {
+    std::error_code ignored;
+    fs::remove(path, ignored);
+  });
+  const Entry entry = std::move(entries_.extract(digest).mapped());
+  leaves_.erase(entry.last_use);
+  bytes_ -= entry.bytes;
+  if (--children_[entry.parent] == 0) children_.erase(entry.parent);
+  update_leaf(entry.parent);
+}
+
+void PageFolder::make_room() {
+  while (bytes_ > options_.max_bytes && !leaves_.empty()) {
+    const std::string oldest = leaves_.begin()->second;
+    remove(oldest);
+  }
+}
+
+void PageFolder::update_leaf(const std::string& digest) {
+  const auto entry = entries_.find(digest);
+  if (entry == entries_.end()) return;
+  if (children_.contains(digest)) {
+    leaves_.erase(entry->second.last_use);
+  } else {
+    leaves_.emplace(entry->second.last_use, digest);
+  }
+}
+
+}  // namespace ruddle

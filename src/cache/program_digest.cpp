@@ -1,0 +1,57 @@
+#include "cache/program_digest.h"
+
+#include <fmt/core.h>
+
+#include "cache/digest.h"
+
+namespace ruddle {
+namespace {
+
+float epsilon_of(const std::optional<RmsNorm>& norm) { return norm ? norm->epsilon : 0; }
+
+// What an op has besides its weights.
+struct Settings {
+  std::string operator()(const Project& op) const {
+    return fmt::format("{} {}", epsilon_of(op.norm), op.add_to_out);
+  }
+  std::string operator()(const GatedProject& op) const { return fmt::format("{}", epsilon_of(op.norm)); }
+  std::string operator()(const RopeStore& op) const {
+    return fmt::format("{} {} {} {}", op.heads, op.rope, epsilon_of(op.query_norm), epsilon_of(op.key_norm));
+  }
+  std::string operator()(const Attention& op) const { return fmt::format("{} {}", op.scale, op.window); }
+  // There is no catch-all, so that a new op can't be forgotten here.
+  std::string operator()(const Embed&) const { return ""; }
+  std::string operator()(const SelectOutputs&) const { return ""; }
+  std::string operator()(const Sample&) const { return ""; }
+};
+
+}  // namespace
+
+std::string program_digest(const Program& program) {
+  std::string digest;
+  const auto add = [&](const std::string& description, std::span<const std::byte> bytes = {}) {
+    digest = chain_digest(digest + description, bytes);
+  };
+  const auto bytes_of = [](const std::vector<float>& values) { return std::as_bytes(std::span(values)); };
+
+  for (const Op& op : program.ops)
+    add(fmt::format("op {} {}", op.kind.index(), std::visit(Settings(), op.kind)));
+  for (const Weight* weight : program.weights()) {
+    add(fmt::format("{} {} {} {}", weight->name, static_cast<int>(weight->type), weight->rows,
+                    weight->columns),
+        {weight->data, weight->bytes()});
+  }
+  for (const Rope& rope : program.ropes) {
+    add(fmt::format("rope {} {}", static_cast<int>(rope.pairing), rope.magnitude),
+        bytes_of(rope.frequencies));
+  }
+  for (const CacheLayer& layer : program.cache_layers) {
+    add(fmt::format("cache {} {} {} {} {}", layer.kv_heads, layer.head_size, layer.shared_value_size,
+                    cache_format(layer.key_type).name, cache_format(layer.value_type).name));
+    add("offsets", bytes_of(layer.key_offsets));
+    add("scales", bytes_of(layer.key_scales));
+  }
+  return digest;
+}
+
+}  // namespace ruddle

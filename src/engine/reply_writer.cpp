@@ -1,0 +1,86 @@
+#include "engine/reply_writer.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace ruddle {
+namespace {
+
+double seconds(std::chrono::duration<double> duration) { return duration.count(); }
+
+}  // namespace
+
+ReplyWriter::ReplyWriter(const Request& request, int max_tokens, const Tokenizer* tokenizer,
+                         std::shared_ptr<EventQueue> events)
+    : request_(request),
+      tokens_(request.prompt),
+      max_tokens_(max_tokens),
+      text_(tokenizer, request.stop_strings, request.shown_tokens),
+      reasoning_(request.reasoning),
+      events_(std::move(events)) {
+  outcome_.prompt_tokens = static_cast<int>(tokens_.size());
+  if (max_tokens > 0) close_spent_reasoning();
+}
+
+void ReplyWriter::start(int cached_tokens) {
+  if (started_) return;
+  started_ = Clock::now();
+  outcome_.queue_seconds = seconds(*started_ - submitted_);
+  outcome_.cached_tokens = std::min(cached_tokens, outcome_.prompt_tokens);
+}
+
+void ReplyWriter::add_sampled(const StepResult::Output& output) {
+  const Clock::time_point now = Clock::now();
+  if (!first_sampled_) first_sampled_ = now;
+  outcome_.prompt_seconds = seconds(*first_sampled_ - *started_);
+  outcome_.generation_seconds = seconds(now - *first_sampled_);
+
+  add(output.token, output.log_probability, output.alternatives);
+  close_spent_reasoning();
+}
+
+void ReplyWriter::add(Token token, float logprob, std::span<const TokenLogProbability> alternatives) {
+  tokens_.push_back(token);
+  outcome_.generated_tokens += 1;
+  if (std::ranges::count(request_.end_tokens, token) > 0) outcome_.end_token = token;
+
+  Event event{.token = token, .text = outcome_.end_token ? "" : text_.push(token)};
+  if (request_.top_logprobs) {
+    event.logprobs = Event::Logprobs{logprob};
+    for (const auto& [other, its_logprob] : alternatives) {
+      if (std::ssize(event.logprobs->top) < *request_.top_logprobs)
+        event.logprobs->top.push_back({other, its_logprob});
+    }
+  }
+  reasoning_.push(event.text);
+  events_->push(std::move(event));
+
+  if (outcome_.end_token || text_.stopped()) end(Outcome::Reason::kStop);
+  if (outcome_.generated_tokens == max_tokens_) end(Outcome::Reason::kLength);
+}
+
+void ReplyWriter::close_spent_reasoning() {
+  if (!reasoning_.over_budget() || text_.inside_character()) return;
+  reasoning_.lift_budget();
+  for (const Token token : request_.reasoning.closing_tokens) {
+    if (ended_) return;
+    add(token, 0, std::array{TokenLogProbability{token, 0}});
+  }
+}
+
+void ReplyWriter::end(Outcome::Reason reason) {
+  if (std::exchange(ended_, true)) return;
+  if (started_ && !first_sampled_) outcome_.prompt_seconds = seconds(Clock::now() - *started_);
+  std::string rest = text_.finish();
+  outcome_.reason = reason;
+  outcome_.stop_string = text_.stop_string();
+  outcome_.reasoning_tokens = reasoning_.tokens();
+  events_->push({.text = std::move(rest), .outcome = outcome_});
+}
+
+void ReplyWriter::end(std::exception_ptr error) {
+  if (!std::exchange(ended_, true)) events_->close(std::move(error));
+}
+
+}  // namespace ruddle

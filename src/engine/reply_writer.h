@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/reasoning_counter.h"
+#include "engine/reply.h"
+#include "engine/reply_text.h"
+#include "engine/request.h"
+#include "ops/step.h"
+
+namespace ruddle {
+
+// Turns one request's sampled tokens into its events, and decides when the reply is over.
+class ReplyWriter {
+ public:
+  // The request outlives it. `max_tokens` takes the context into account.
+  ReplyWriter(const Request& request, int max_tokens, const Tokenizer* tokenizer,
+              std::shared_ptr<EventQueue> events);
+
+  // The prompt, and then the reply so far. It may grow by more than the sampled token.
+  const std::vector<Token>& tokens() const { return tokens_; }
+  const Outcome& outcome() const { return outcome_; }
+
+  // Called whenever the request gets its pages. Only the first time counts.
+  void start(int cached_tokens);
+  void add_sampled(const StepResult::Output& output);
+
+  bool cancelled() const { return events_->cancelled(); }
+  bool ended() const { return ended_; }
+  // Each does nothing once the reply has ended.
+  void end(Outcome::Reason reason);
+  void end(std::exception_ptr error);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void add(Token token, float logprob, std::span<const TokenLogProbability> alternatives);
+  void close_spent_reasoning();
+
+  const Request& request_;
+  std::vector<Token> tokens_;
+  int max_tokens_;
+  ReplyText text_;
+  ReasoningCounter reasoning_;
+  std::shared_ptr<EventQueue> events_;
+
+  bool ended_ = false;
+  Outcome outcome_;
+  Clock::time_point submitted_ = Clock::now();
+  std::optional<Clock::time_point> started_;
+  std::optional<Clock::time_point> first_sampled_;
+};
+
+}  // namespace ruddle
