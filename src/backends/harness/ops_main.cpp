@@ -42,7 +42,8 @@ void declare_flags(CLI::App& app, Options& options) {
              {{"quick", Level::kQuick}, {"standard", Level::kStandard}, {"full", Level::kFull}},
              "How much to check; standard by default");
   app.add_flag("--time", options.time, "Time the ops at Qwen2.5-7B's shapes instead of checking them");
-  app.add_flag("--once", options.once, "Run each projection of --time once, and print its weights' bytes");
+  app.add_flag("--once", options.once,
+               "Run each projection and cache of --time once, and print the bytes it needs");
   app.add_flag("--list", options.list, "Print the cases' names and run nothing");
   app.add_flag("-v,--verbose", options.verbose, "Name each check before it runs");
   app.add_option("-t,--threads", options.cpu.threads, "Threads of the cpu device");
@@ -80,7 +81,7 @@ bool run_cases(const std::vector<Check>& checks, Device& device, const Options& 
 bool run_cases(const std::vector<Timing>& timings, Device& device, const Options& options) {
   if (options.once) {
     for (const Timing& timing : timings)
-      print_line(fmt::format("{:<34}{:>12.0f}", timing.name, timing.measure(device).bytes));
+      print_line(fmt::format("{:<33} {:>12.0f}", timing.name, timing.measure(device).bytes));
     return true;
   }
   size_t width = 34;
@@ -115,7 +116,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  if (options.once) return list_or_run(list_single_projections(options.filter), options) ? 0 : 1;
+  if (options.once) return list_or_run(list_single_runs(options.filter), options) ? 0 : 1;
   const bool passed = options.time ? list_or_run(list_timings(options.filter), options)
                                    : list_or_run(list_checks(options.level, options.filter), options);
   return passed ? 0 : 1;

@@ -113,7 +113,8 @@ void fill_cache(const Device& device, Backend& backend, const PageTables& tables
 
 // RopeStore and Attention together, for `sequences` sequences that each add `rows` rows at `depth`. A
 // compressed cache has its exact pages, but `bytes` counts every position as compressed.
-Measurement time_attention(const Heads& heads, int sequences, int rows, int depth, Device& device) {
+Measurement time_attention(const Heads& heads, int sequences, int rows, int depth, Runs runs,
+                           Device& device) {
   RandomData random(1);
   const size_t head_bytes =
       cached_vector_bytes(heads.key_type, heads.size) +
@@ -130,7 +131,8 @@ Measurement time_attention(const Heads& heads, int sequences, int rows, int dept
   for (int pair = 0; pair < std::min(heads.size / 2, 64); ++pair)
     program.ropes[0].frequencies.push_back(std::pow(0.8F, pair));
   // Prefill is bound by arithmetic, and slow enough as it is.
-  const int copies = std::min(copies_for(static_cast<uint64_t>(result.bytes)), rows > 1 ? 4 : kMostCopies);
+  const int most_copies = runs == Runs::kOne ? 1 : rows > 1 ? 4 : kMostCopies;
+  const int copies = std::min(copies_for(static_cast<uint64_t>(result.bytes)), most_copies);
   const float scale = 1 / std::sqrt(static_cast<float>(heads.size));
   for (int layer = 0; layer < copies; ++layer) {
     program.cache_layers.push_back(
@@ -146,6 +148,10 @@ Measurement time_attention(const Heads& heads, int sequences, int rows, int dept
   const auto backend = device.load(program, limits);
   const std::vector<float> input = random.normals(static_cast<size_t>(kPrefillRows) * heads.qkv_width());
   backend->write_buffer(qkv, input);
+  if (runs == Runs::kOne) {
+    backend->run(tables.step(spans));
+    return result;
+  }
   fill_cache(device, *backend, tables, sequences);
   result.seconds = seconds_per_step(*backend, tables.step(spans), input) / copies;
   return result;
@@ -210,21 +216,23 @@ void add_attention_timings(std::vector<Timing>& timings) {
     for (const auto& [sequences, rows] : {std::pair{1, 1}, {8, 1}, {32, 1}, {1, kPrefillRows}}) {
       if (sequences * depth > 8 * 32768) continue;  // Gigabytes for each layer.
       timings.push_back(
-          {fmt::format("attention depth={} rows={}", depth, sequences * rows),
-           [=](Device& device) { return time_attention(kHeads, sequences, rows, depth, device); }});
+          {fmt::format("attention depth={} rows={}", depth, sequences * rows), [=](Device& device) {
+             return time_attention(kHeads, sequences, rows, depth, Runs::kMany, device);
+           }});
     }
   }
 }
 
-void add_cache_timings(std::vector<Timing>& timings) {
+void add_cache_timings(std::vector<Timing>& timings, Runs runs) {
   const auto add = [&](Heads heads, CacheType keys, CacheType values, std::initializer_list<int> depths) {
     heads.key_type = keys;
     heads.value_type = values;
     for (const int depth : depths) {
       for (const int rows : {1, kPrefillRows}) {
-        timings.push_back({fmt::format("cache K={} V={} {} depth={} rows={}", cache_format(keys).name,
-                                       cache_format(values).name, describe(heads), depth, rows),
-                           [=](Device& device) { return time_attention(heads, 1, rows, depth, device); }});
+        timings.push_back(
+            {fmt::format("cache K={} V={} {} depth={} rows={}", cache_format(keys).name,
+                         cache_format(values).name, describe(heads), depth, rows),
+             [=](Device& device) { return time_attention(heads, 1, rows, depth, runs, device); }});
       }
     }
   };
@@ -242,18 +250,19 @@ void add_cache_timings(std::vector<Timing>& timings) {
 
 }  // namespace
 
-std::vector<Timing> list_single_projections(std::string_view filter) {
-  std::vector<Timing> projections;
-  add_projection_timings(projections, Runs::kOne);
-  std::erase_if(projections, [&](const Timing& entry) { return !matches(entry.name, filter); });
-  return projections;
+std::vector<Timing> list_single_runs(std::string_view filter) {
+  std::vector<Timing> runs;
+  add_projection_timings(runs, Runs::kOne);
+  add_cache_timings(runs, Runs::kOne);
+  std::erase_if(runs, [&](const Timing& entry) { return !matches(entry.name, filter); });
+  return runs;
 }
 
 std::vector<Timing> list_timings(std::string_view filter) {
   std::vector<Timing> timings;
   add_projection_timings(timings, Runs::kMany);
   add_attention_timings(timings);
-  add_cache_timings(timings);
+  add_cache_timings(timings, Runs::kMany);
   for (const int rows : {1, kPrefillRows}) {
     timings.push_back(
         {fmt::format("embed rows={}", rows), [=](Device& device) { return time_embed(rows, device); }});

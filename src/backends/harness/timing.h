@@ -24,7 +24,7 @@ struct Timing {
 
 std::vector<Timing> list_timings(std::string_view filter = {});
 
-// The same projections, each run just once and not timed, for a profiler or a simulator to count.
-std::vector<Timing> list_single_projections(std::string_view filter = {});
+// The same projections and caches, each run just once and not timed, for a profiler or a simulator to count.
+std::vector<Timing> list_single_runs(std::string_view filter = {});
 
 }  // namespace ruddle::harness

@@ -60,12 +60,14 @@ class Expander {
 
   template <class Action>
   RUDDLE_INLINE void for_each_turn(Action action) {
+    // With many turns, there are no registers to keep each one's addresses in.
+    const Word lane = kTurns > 4 ? keep_in_loop(lane_index()) : lane_index();
     RUDDLE_UNROLL
     for (int turn = 0; turn < kTurns; ++turn) {
       // Where there are several waves each keeps to one side, and needs only that side's table.
       const int side = waves > 1 ? wave_ % 2 : turn / kSideShares;
       const Word share = waves > 1 ? (turn * waves + wave_ % waves) / 2 : turn % kSideShares;
-      const Word index = share * kWaveSize + static_cast<Word>(lane_index());
+      const Word index = share * kWaveSize + lane;
       const bool always = kSideItems % kWaveSize == 0 && (turn + 1) * waves <= 2 * kSideShares;
       if (always || index < kSideItems)
         action(fetched_[turn],
