@@ -219,7 +219,8 @@ class Layout {
     result_.ops.emplace_back(SelectArguments{.in = buffer(op.in), .out = buffer(op.out)});
   }
   void add(const Sample& op) {
-    result_.sample = SampleArguments{.logits = buffer(op.logits), .choices = op.choices};
+    result_.sample = SampleArguments{
+        .logits = buffer(op.logits), .scores = scratch<SampleScores>(limits_.outputs), .choices = op.choices};
   }
 
   const Program& program_;

@@ -46,7 +46,8 @@ void ForwardPass::launch(const StepShape& shape) const {
 void ForwardPass::launch_sampling(const WrittenStep& step, int first_result) const {
   SampleArguments arguments = *program_.sample;
   arguments.inputs = input_at<SampleInput>(inputs_.samples);
-  arguments.adjustments = input_at<LogitAdjustment>(step.adjustments);
+  arguments.adjustments = reinterpret_cast<LogitAdjustment*>(program_.step_inputs + step.adjustments);
+  arguments.masks = input_at<uint32_t>(step.masks);
   arguments.sampled = program_.sampled;
   arguments.first_result = first_result;
   gpu_.driver().launch({sample_, {step.shape.outputs}, kSampleThreads, kSampleSharedBytes}, &arguments);

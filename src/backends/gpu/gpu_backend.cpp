@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -18,6 +19,14 @@ namespace {
 // A longer step keeps the card busy while the host queues it, and seldom repeats its shape.
 constexpr int kMostRecordedRows = 64;
 constexpr size_t kMostRecordings = 128;
+
+void read_scores(const SampleScores& scores, int alternatives, StepResult::Output& output) {
+  output.log_probability = scores.log_probability;
+  for (int i = 0; i < std::min(alternatives, kMostAlternatives); ++i) {
+    if (std::isfinite(scores.alternatives[i].log_probability))
+      output.alternatives.push_back(scores.alternatives[i]);
+  }
+}
 
 class GpuBackend final : public Backend {
  public:
@@ -69,6 +78,10 @@ class GpuBackend final : public Backend {
     for (size_t i = 0; i < flight.wanted.size(); ++i) {
       if (flight.wanted[i].token)
         result.outputs[i].token = reinterpret_cast<const Token*>(flight.tokens.get())[i];
+      if (flight.wanted[i].scores && result.outputs[i].token != kBrokenLogits) {
+        read_scores(reinterpret_cast<const SampleScores*>(flight.scores.get())[i],
+                    flight.wanted[i].alternatives, result.outputs[i]);
+      }
       if (flight.wanted[i].logits) {
         const Activations& logits = memory_.program.sample->logits;
         const float* row = reinterpret_cast<const float*>(flight.logits.get()) + i * logits.stride;
@@ -140,10 +153,13 @@ class GpuBackend final : public Backend {
     struct Wanted {
       bool token;
       bool logits;
+      bool scores;
+      int alternatives;
     };
     Owned<std::byte> inputs;
     Owned<std::byte> tokens;
     Owned<std::byte> logits;  // Only once a step has asked for them.
+    Owned<std::byte> scores;  // Likewise.
     Owned<Event> done;
     std::vector<Wanted> wanted;
   };
@@ -206,7 +222,9 @@ class GpuBackend final : public Backend {
     const std::optional<SampleArguments>& sample = memory_.program.sample;
     flight.wanted.clear();
     for (const Step::Output& output : step.outputs) {
-      flight.wanted.push_back({sample && output.wants_token, sample && output.wants_logits});
+      flight.wanted.push_back({sample && output.wants_token, sample && output.wants_logits,
+                               sample && output.wants_token && output.wants_log_probabilities,
+                               output.alternatives});
     }
     // Sampling adjusts the logits in place, so they leave first.
     if (std::ranges::any_of(flight.wanted, &Flight::Wanted::logits)) {
@@ -218,6 +236,10 @@ class GpuBackend final : public Backend {
       pass_.launch_sampling(written, first_result(submitted_));
       driver_.download(flight.tokens.get(), memory_.program.sampled + first_result(submitted_),
                        sizeof(Token) * step.outputs.size());
+    }
+    if (std::ranges::any_of(flight.wanted, &Flight::Wanted::scores)) {
+      if (!flight.scores) flight.scores = driver_.allocate_pinned(sizeof(SampleScores) * limits_.outputs);
+      driver_.download(flight.scores.get(), sample->scores, sizeof(SampleScores) * step.outputs.size());
     }
   }
 

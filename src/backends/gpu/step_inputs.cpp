@@ -78,8 +78,12 @@ StepInputLayout::StepInputLayout(const Program& program, const StepLimits& limit
   }
   const size_t table_entries =
       limits.pages_per_sequence + 1 + std::min(limits.exact_pages, limits.pages_per_sequence);
+  for (const Op& op : program.ops) {
+    if (const auto* sample = std::get_if<Sample>(&op.kind)) mask_words = ceil_div(sample->choices, 32);
+  }
   tail = reserve(sizeof(PageId) * limits.sequences * table_entries +
-                 sizeof(LogitAdjustment) * limits.adjustments);
+                 sizeof(LogitAdjustment) * limits.adjustments +
+                 sizeof(uint32_t) * mask_words * std::min(limits.sequences, limits.outputs));
   capacity = end;
 }
 
@@ -117,16 +121,29 @@ WrittenStep write_step_inputs(const Step& step, const StepInputLayout& layout, i
     written.shape.runs.push_back(write_runs(step, lists, wave_size, block));
 
   written.adjustments = written.bytes;
-  int first_adjustment = 0;
+  int first_adjustment = 0, first_mask_word = 0;
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     const Step::Output& output = step.outputs[i];
     const int count = static_cast<int>(output.adjustments.size());
     put(block, layout.output_rows, i, int32_t{output.row});
     put(block, layout.samples, i,
-        SampleInput{output.draw_key, output.sampling, first_adjustment, count, token_of(output.row),
-                    output.penalize_row_token, output.wants_token});
+        SampleInput{
+            output.draw_key, output.sampling, first_adjustment, count, token_of(output.row),
+            output.token_mask.empty() ? -1 : first_mask_word,
+            output.wants_log_probabilities ? std::clamp(output.alternatives, 0, kMostAlternatives) : -1,
+            output.penalize_row_token, output.wants_token});
     append(output.adjustments.data(), count);
     first_adjustment += count;
+    if (!output.token_mask.empty()) first_mask_word += static_cast<int>(layout.mask_words);
+  }
+
+  written.masks = written.bytes;
+  for (const Step::Output& output : step.outputs) {
+    if (output.token_mask.empty()) continue;
+    const size_t given = std::min(output.token_mask.size(), layout.mask_words);
+    append(output.token_mask.data(), given);
+    const std::vector<uint32_t> missing(layout.mask_words - given);
+    append(missing.data(), missing.size());
   }
   return written;
 }

@@ -29,8 +29,9 @@ struct StepInputLayout {
   size_t output_rows;  // int32_t
   size_t samples;      // SampleInput
   std::vector<RunLists> runs;
-  size_t tail;  // The page tables, then the adjustments. Only the part in use is copied.
+  size_t tail;  // The page tables, adjustments and token masks. Only the part in use is copied.
   size_t capacity;
+  size_t mask_words = 0;
 
   StepInputLayout(const Program& program, const StepLimits& limits);
 };
@@ -58,6 +59,7 @@ struct StepShape {
 struct WrittenStep {
   StepShape shape;
   size_t adjustments;  // Their offset.
+  size_t masks;        // Likewise.
   size_t bytes;
 };
 

@@ -1,5 +1,6 @@
 // Sample. Tokens must equal the reference's: rounding decides only about one draw in 100,000.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -70,6 +71,32 @@ void break_logits(std::span<float> logits, Step::Output& output, Token&, RandomD
   if (kind == 3) logits.back() = -kNan;
 }
 
+// From one allowed token to nearly all, and sometimes none. Every fourth output has no mask.
+void constrain(std::span<float> logits, Step::Output& output, Token&, RandomData& random) {
+  const int choices = static_cast<int>(logits.size()), kind = random.below(8);
+  if (kind < 2) return;
+  output.token_mask.resize(ceil_div(choices, 32) + (kind == 2 ? 3 : 0));
+  if (kind == 3) {
+    const Token token = random.below(2) == 0 ? choices - 1 : random.below(choices);
+    output.token_mask[token / 32] = 1U << (token % 32);
+    return;
+  }
+  for (uint32_t& word : output.token_mask) {
+    word = static_cast<uint32_t>(random.bits());
+    if (kind == 4) word |= static_cast<uint32_t>(random.bits() | random.bits());
+    if (kind == 5 && random.below(20) != 0) word = 0;
+  }
+  if (kind == 6) output.token_mask.resize(ceil_div(choices, 64));
+}
+
+void ask_for_scores(std::span<float> logits, Step::Output& output, Token& row_token, RandomData& random) {
+  constexpr std::array<Twist, 5> kTwists = {leave_alone, make_ties, penalize, penalize, mask_most};
+  kTwists[random.below(kTwists.size())](logits, output, row_token, random);
+  if (random.below(3) == 0) constrain(logits, output, row_token, random);
+  output.wants_log_probabilities = random.below(6) != 0;
+  output.alternatives = random.below(2) == 0 ? kMostAlternatives : random.below(4);
+}
+
 struct SamplingCase {
   const char* name;
   Twist twist;
@@ -88,12 +115,29 @@ void expect_same_tokens(const Step& step, const StepResult& actual, const StepRe
   }
 }
 
+void expect_same_scores(const StepResult::Output& actual, const StepResult::Output& expected) {
+  const auto listed = [](const StepResult::Output& output) {
+    std::vector<TokenLogProbability> all = output.alternatives;
+    all.push_back({output.token, output.log_probability});
+    return all;
+  };
+  const std::vector<TokenLogProbability> got = listed(actual), wanted = listed(expected);
+  if (got.size() != wanted.size()) fail("{} alternatives, expected {}", got.size() - 1, wanted.size() - 1);
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i].token == wanted[i].token &&
+        std::abs(got[i].log_probability - wanted[i].log_probability) < 1e-4F)
+      continue;
+    fail("score {} of {} is {} for token {}, expected {} for token {}", i, got.size(), got[i].log_probability,
+         got[i].token, wanted[i].log_probability, wanted[i].token);
+  }
+}
+
 void check_sampling(Twist twist, int choices, int outputs, int steps, Trial& trial) {
   const int width = choices + kPadding;
   Program program;
   program.ops.push_back({Sample{program.add_buffer("logits", width, Buffer::Rows::kOutputs), choices}});
   StepLimits limits = plain_limits(2 * outputs);
-  limits.outputs = outputs;
+  limits.outputs = limits.sequences = outputs;
   limits.adjustments = 300 * outputs;
   const BackendPair backends(trial, program, limits);
 
@@ -115,6 +159,7 @@ void check_sampling(Twist twist, int choices, int outputs, int steps, Trial& tri
     const StepResult expected = backends.reference->run(step);
     expect_same_tokens(step, actual, expected);
     for (int i = 0; i < outputs; ++i) {
+      expect_same_scores(actual.outputs[i], expected.outputs[i]);
       if (step.outputs[i].wants_logits)
         expect_equal("logits", actual.outputs[i].logits, expected.outputs[i].logits, width);
     }
@@ -160,7 +205,9 @@ void add_sampling_checks(std::vector<Check>& checks) {
   for (const SamplingCase& kind : {SamplingCase{"plain", leave_alone},
                                    {"ties", make_ties},
                                    {"penalties", penalize},
-                                   {"masked", mask_most},
+                                   {"banned", mask_most},
+                                   {"masked", constrain},
+                                   {"scored", ask_for_scores},
                                    {"broken", break_logits}}) {
     const auto add = [&](Level level, int choices, int outputs, int steps) {
       checks.push_back({fmt::format("sample {} choices={} outputs={}", kind.name, choices, outputs), level,

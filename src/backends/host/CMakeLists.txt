@@ -3,4 +3,5 @@ ruddle_library(host
     host_backend.cpp
     host_bandwidth.cpp
     host_cache.cpp
+    token_scores.cpp
   USES ruddle_ops)

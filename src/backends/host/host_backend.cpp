@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/host/token_scores.h"
 #include "base/error.h"
 
 namespace ruddle {
@@ -109,8 +110,13 @@ void HostBackend::execute(const Sample& op) {
     if (output.wants_logits) result.logits.assign(logits.row(row), logits.row(row + 1));
     if (!output.wants_token) continue;
     const std::span choices(logits.row(row), op.choices);
+    std::vector<float> raw;
+    if (output.wants_log_probabilities) raw.assign(choices.begin(), choices.end());
     adjust_logits(choices, output);
+    if (!output.token_mask.empty()) apply_token_mask(output.token_mask, choices);
     result.token = pick_token(choices, output);
+    if (output.wants_log_probabilities && result.token != kBrokenLogits)
+      score_tokens(raw, output.alternatives, result);
   }
 }
 

@@ -13,6 +13,15 @@ namespace ruddle {
 
 class Tokenizer;
 
+namespace grammar {
+class MaskCache;
+struct Place {
+  std::shared_ptr<MaskCache> cache;  // None before the first use.
+  uint32_t state = 0;
+  int64_t steps = 0;  // The work that the matcher may still cause.
+};
+}  // namespace grammar
+
 // Bound to one vocabulary. It holds the masks found so far, which all its matchers share, on any thread.
 class Grammar;
 
@@ -50,14 +59,9 @@ class GrammarMatcher {
   bool must_end();
 
  private:
-  struct Place {
-    std::shared_ptr<class GrammarCache> cache;
-    uint32_t state = 0;
-  };
-
   std::shared_ptr<const Grammar> grammar_;
   std::vector<TokenId> end_tokens_;
-  Place place_;
+  grammar::Place place_;
 };
 
 }  // namespace ruddle

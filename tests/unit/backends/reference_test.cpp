@@ -156,6 +156,31 @@ TEST(Reference, PenalizesAndBansBeforePicking) {
       pick({.sampling = {.frequency_penalty = 1.5F}, .adjustments = {{0, 1, 0}}, .penalize_row_token = true}),
       1);
   EXPECT_EQ(pick({.sampling = {.presence_penalty = 3}, .penalize_row_token = true}), 1);
+  EXPECT_EQ(pick({.adjustments = {{0, 0, 50}}, .token_mask = {0b1110}}), 1);
+  EXPECT_EQ(pick({.sampling = {.temperature = 1, .top_k = 1}, .token_mask = {0b100}}), 2);
+  EXPECT_EQ(pick({.token_mask = {0b1000}}), kBrokenLogits);
+}
+
+TEST(Reference, ScoresTokensByTheModelsOwnDistribution) {
+  const Program program{.buffers = {{"logits", 6, Buffer::Rows::kOutputs}}, .ops = {{Sample{0, 5}}}};
+  const auto device = open_reference_device();
+  const auto backend = device->load(program, {});
+  std::vector<float> logits = {0.2F, 0.5F, 0.2F, 0, 0.1F, 9};
+  for (float& logit : logits) logit = std::log(logit) + 7;
+  backend->write_buffer(0, logits);
+  Step step = harness::plain_step(1);
+  step.outputs = {{.adjustments = {{4, 0, 1}},
+                   .token_mask = {0b10101},
+                   .wants_log_probabilities = true,
+                   .alternatives = 5}};
+
+  const StepResult::Output result = backend->run(step).outputs.at(0);
+  EXPECT_EQ(result.token, 4);
+  EXPECT_NEAR(result.log_probability, std::log(0.1), 1e-5);
+  const auto is = [](Token token, float probability) {
+    return testing::FieldsAre(token, testing::FloatNear(std::log(probability), 1e-5F));
+  };
+  EXPECT_THAT(result.alternatives, ElementsAre(is(1, 0.5F), is(0, 0.2F), is(2, 0.2F), is(4, 0.1F)));
 }
 
 }  // namespace

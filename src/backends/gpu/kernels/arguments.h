@@ -186,15 +186,24 @@ struct SampleInput {
   SamplingSettings settings;
   int32_t first_adjustment;
   int32_t adjustments;
-  Token row_token;  // As in RowInput.
+  Token row_token;          // As in RowInput.
+  int32_t first_mask_word;  // Of (choices + 31) / 32, or -1 for no mask.
+  int32_t alternatives;     // -1 for no log-probabilities at all.
   bool penalize_row_token;
   bool wanted;
+};
+
+struct SampleScores {
+  float log_probability;
+  TokenLogProbability alternatives[kMostAlternatives];  // Those that don't exist have -infinity.
 };
 
 struct SampleArguments {
   Activations logits;
   const SampleInput* inputs;
-  const LogitAdjustment* adjustments;
+  LogitAdjustment* adjustments;  // The kernel may overwrite them.
+  const uint32_t* masks;
+  SampleScores* scores;  // [outputs]
   Token* sampled;
   int32_t first_result;  // Where in `sampled` this step writes.
   int32_t choices;

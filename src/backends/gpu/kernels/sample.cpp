@@ -164,21 +164,102 @@ RUDDLE_INLINE float gumbel_noise(float uniform) {
   return -kLn2 * log2(gap < 0.03F ? series : -kLn2 * log2(uniform));
 }
 
+RUDDLE_INLINE void publish_logits() {
+  release_to_device();
+  sync_block();
+  acquire_from_device();
+}
+
+// -1 if there is none.
+RUDDLE_INLINE Token penalized_row_token(const SampleArguments& args, const SampleInput& input) {
+  const Token token = input.penalize_row_token ? resolve_token(input.row_token, args.sampled) : -1;
+  return token < args.choices ? token : -1;
+}
+
 RUDDLE_INLINE void adjust(const SampleArguments& args, const SampleInput& input, float* logits) {
-  const Token row_token = input.penalize_row_token ? resolve_token(input.row_token, args.sampled) : -1;
+  const Token row_token = penalized_row_token(args, input);
   float listed = 0;
   for (int i = thread_index(); i < input.adjustments; i += kSampleThreads) {
     const LogitAdjustment entry = args.adjustments[input.first_adjustment + i];
     const int again = entry.token == row_token ? 1 : 0;
     listed += static_cast<float>(again);
-    logits[entry.token] = adjust_logit(logits[entry.token], entry.count + again, entry.bias, input.settings);
+    const float raw = logits[entry.token];
+    logits[entry.token] = adjust_logit(raw, entry.count + again, entry.bias, input.settings);
+    if (input.alternatives >= 0) args.adjustments[input.first_adjustment + i].bias = raw;  // For raw_logit.
   }
-  if (reduce(listed, Add{}) == 0 && row_token >= 0 && row_token < args.choices && thread_index() == 0) {
+  if (reduce(listed, Add{}) == 0 && row_token >= 0 && thread_index() == 0) {
     logits[row_token] = adjust_logit(logits[row_token], 1, 0, input.settings);
   }
-  release_to_device();
-  sync_block();
-  acquire_from_device();
+  publish_logits();
+}
+
+// A thread takes four tokens at a time, which lie in one word of the mask.
+RUDDLE_INLINE void apply_mask(const uint32_t* mask, float* logits, int choices) {
+  constexpr int kLoads = 8, kSpacing = kSampleThreads * 4;
+  RUDDLE_ROLLED
+  for (int start = thread_index() * 4; start < choices; start += kLoads * kSpacing) {
+    Word words[kLoads];
+    RUDDLE_UNROLL
+    for (int i = 0; i < kLoads; ++i) words[i] = mask[min(start + i * kSpacing, choices - 1) / 32];
+    RUDDLE_UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      const int first = start + i * kSpacing;
+      const Word allowed = (words[i] >> (first % 32)) & 15;
+      if (first >= choices || allowed == 15) continue;
+      if (allowed == 0) {
+        store(logits + first, Float4{-kInfinity, -kInfinity, -kInfinity, -kInfinity});
+        continue;
+      }
+      RUDDLE_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        if (((allowed >> j) & 1) == 0) logits[first + j] = -kInfinity;
+      }
+    }
+  }
+  publish_logits();
+}
+
+// A lower bound on the k-th best logit, and rarely far below it: the k-th best of the threads' peaks.
+RUDDLE_INLINE float floor_of_best(int k, float own_peak) {
+  return threshold_for(k, [&](auto add) RUDDLE_INLINE_LAMBDA { add(own_peak, 1); });
+}
+
+// Writes the `count` likeliest tokens, and returns what turns a logit into its log-probability.
+RUDDLE_INLINE float rank_tokens(const float* logits, int choices, int count, SampleScores& scores) {
+  Candidates candidates(logits, choices);
+  float own_peak = -kInfinity, total = 0;
+  candidates.for_each([&](float logit, Token) RUDDLE_INLINE_LAMBDA { own_peak = max(own_peak, logit); });
+  const float peak = reduce(own_peak, Max{});
+  candidates.for_each([&](float logit, Token)
+                          RUDDLE_INLINE_LAMBDA { total += exp2((logit - peak) * kLog2E); });
+  const float log_total = peak + kLn2 * log2(reduce(total, Add{}));
+  if (count == 0) return log_total;
+
+  candidates.narrow(floor_of_best(count, own_peak));
+  Best previous = {kInfinity, -1};
+  RUDDLE_ROLLED
+  for (int rank = 0; rank < count; ++rank) {
+    Best next;
+    candidates.for_each([&](float logit, Token token) RUDDLE_INLINE_LAMBDA {
+      if (logit < previous.score || (logit == previous.score && token > previous.token))
+        next.offer(logit, token);
+    });
+    previous = next.of_block();
+    if (thread_index() == 0) scores.alternatives[rank] = {previous.token, previous.score - log_total};
+  }
+  return log_total;
+}
+
+// What adjust() saved for `token`, or else `unlisted`.
+RUDDLE_INLINE float raw_logit(const SampleArguments& args, const SampleInput& input, Token token,
+                              float unlisted) {
+  float saved = -kInfinity;
+  for (int i = thread_index(); i < input.adjustments; i += kSampleThreads) {
+    const LogitAdjustment entry = args.adjustments[input.first_adjustment + i];
+    if (entry.token == token) saved = entry.bias;
+  }
+  saved = reduce(saved, Max{});
+  return saved > -kInfinity ? saved : unlisted;
 }
 
 // The lowest logit that passes every filter. `own_peak` is the best of this thread's tokens.
@@ -187,9 +268,7 @@ RUDDLE_INLINE float filter(Candidates& candidates, const SamplingSettings& setti
   const bool has_top_k = settings.top_k > 0 && settings.top_k < choices;
   float threshold = kLowest;
   if (has_top_k) {
-    // The k-th best of the threads' peaks can't be above the k-th best token, and is rarely far below it.
-    const float floor =
-        threshold_for(settings.top_k, [&](auto add) RUDDLE_INLINE_LAMBDA { add(own_peak, 1); });
+    const float floor = floor_of_best(settings.top_k, own_peak);
     candidates.narrow(floor);
     threshold = threshold_for(settings.top_k, [&](auto add) RUDDLE_INLINE_LAMBDA {
       candidates.for_each([&](float logit, Token) RUDDLE_INLINE_LAMBDA { add(logit, logit >= floor); });
@@ -249,9 +328,20 @@ RUDDLE_KERNEL(kSampleThreads, 1) sample(const SampleArguments args) {
   const SampleInput input = args.inputs[block_x()];
   if (!input.wanted) return;
   float* logits = row_of(args.logits, block_x());
+  // Log-probabilities are those of the logits before they are changed in place.
+  float log_total = 0, raw_row_logit = 0;
+  if (input.alternatives >= 0) {
+    raw_row_logit = logits[max(penalized_row_token(args, input), 0)];
+    log_total = rank_tokens(logits, args.choices, input.alternatives, args.scores[block_x()]);
+  }
   if (input.adjustments > 0 || input.penalize_row_token) adjust(args, input, logits);
+  if (input.first_mask_word >= 0) apply_mask(args.masks + input.first_mask_word, logits, args.choices);
   const Token token = choose_token(logits, args.choices, input);
   if (thread_index() == 0) args.sampled[args.first_result + block_x()] = token;
+  if (input.alternatives < 0 || token == kBrokenLogits) return;
+  const float raw = raw_logit(args, input, token,
+                              token == penalized_row_token(args, input) ? raw_row_logit : logits[token]);
+  if (thread_index() == 0) args.scores[block_x()].log_probability = raw - log_total;
 }
 
 }  // namespace ruddle::gpu
