@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/units.h"
 
 namespace ruddle {
 namespace {
@@ -30,6 +31,11 @@ size_t head_bytes_in(PagePoolKind pool, const CacheLayer& layer) {
   return pool == PagePoolKind::kMain || layer.compressed() ? HeadFormat(layer, pool).page_bytes() : 0;
 }
 
+// Attention streams a large pool, and the huge page that each layer then starts with is little beside it.
+ReservedMemory::Pages memory_pages_for(size_t pool_bytes) {
+  return pool_bytes >= 4 * kMiB ? ReservedMemory::Pages::kHuge : ReservedMemory::Pages::kSmall;
+}
+
 }  // namespace
 
 HeadFormat::HeadFormat(const CacheLayer& layer, PagePoolKind pool)
@@ -42,7 +48,7 @@ HostCache::Pool::Pool(const CacheLayer& layer, PagePoolKind kind, const StepLimi
     : pages(pages_in(kind, limits)),
       head_bytes(head_bytes_in(kind, layer)),
       page_bytes(head_bytes * layer.kv_heads),
-      memory(page_bytes * pages) {}
+      memory(page_bytes * pages, memory_pages_for(page_bytes * pages)) {}
 
 std::byte* HostCache::Pool::page(PageId id) const {
   RUDDLE_INVARIANT(id >= 0 && id < pages);

@@ -1,5 +1,6 @@
 ruddle_test(backends
   SOURCES
+    compressed_cache_test.cpp
     cpu_test.cpp
     harness_test.cpp
     reference_test.cpp

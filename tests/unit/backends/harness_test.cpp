@@ -18,6 +18,9 @@ using testing::Not;
 struct Fault {
   std::function<void(Program&)> in_program = [](Program&) {};
   std::function<void(Step&)> in_step = [](Step&) {};
+  std::function<void(Backend&)> after_step = [](Backend&) {};
+  std::function<void(PagePoolKind, std::span<std::byte>)> in_saved_page = [](PagePoolKind,
+                                                                             std::span<std::byte>) {};
 };
 
 // The reference backend, given a slightly different Program or Step than it was asked to run.
@@ -33,8 +36,17 @@ class FaultyBackend final : public Backend {
     Step changed = step;
     fault_.in_step(changed);
     backend_->submit(changed);
+    fault_.after_step(*backend_);
   }
   StepResult collect() override { return backend_->collect(); }
+  size_t page_bytes(PagePoolKind pool) const override { return backend_->page_bytes(pool); }
+  void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes) override {
+    backend_->read_page(pool, page, bytes);
+    fault_.in_saved_page(pool, bytes);
+  }
+  void write_page(PagePoolKind pool, PageId page, std::span<const std::byte> bytes) override {
+    backend_->write_page(pool, page, bytes);
+  }
   void write_buffer(BufferId buffer, std::span<const float> values) override {
     backend_->write_buffer(buffer, values);
   }
@@ -135,6 +147,57 @@ TEST(Harness, CatchesWrongAttention) {
         {in_op<RopeStore>([](RopeStore& op) { op.key_norm = op.query_norm; }), "attention norms"},
         {{.in_step = swap_old_pages}, "attention size=128 rows=1@2500"},
         {{.in_program = nudge_rope}, "rope"}}) {
+    EXPECT_THAT(first_failure(fault, Level::kStandard, filter), ContainsRegex("at row")) << filter;
+  }
+}
+
+// One channel of a page's positions is off by one level, from the step after they were written.
+TEST(Harness, CatchesOneWrongChannelOfCodes) {
+  // The check has one page, whose last layer is [positions][a key of 34 bytes, a value of 18], scales first.
+  constexpr int kSlotBytes = 52;
+  for (const int byte : {2, 34 + 2}) {
+    const auto flip_lowest_bits = [byte](Backend& backend) {
+      std::vector<std::byte> page(backend.page_bytes(PagePoolKind::kMain));
+      backend.read_page(PagePoolKind::kMain, 0, page);
+      for (int slot = 1; slot <= kPageTokens; ++slot)
+        page[page.size() - slot * kSlotBytes + byte] ^= std::byte{1};
+      backend.write_page(PagePoolKind::kMain, 0, page);
+    };
+    EXPECT_THAT(first_failure({.after_step = flip_lowest_bits}, Level::kQuick, "cache K=turbo4 V=turbo2"),
+                ContainsRegex("following step at row"));
+  }
+}
+
+TEST(Harness, CatchesWrongCompression) {
+  const auto in_layer = [](const std::function<void(CacheLayer&)>& change) {
+    return Fault{.in_program = [change](Program& program) { change(program.cache_layers[1]); }};
+  };
+  const auto in_sequences = [](const std::function<void(Step::Sequence&)>& change) {
+    return Fault{.in_step = [change](Step& step) { std::ranges::for_each(step.sequences, change); }};
+  };
+  const auto narrow_window = [](Step::Sequence& sequence) {
+    if (sequence.rows > 1 || sequence.recent_pages.size() < kRecentPages) return;
+    sequence.recent_pages.erase(sequence.recent_pages.begin());
+    ++sequence.first_recent_page;
+  };
+  const auto lose_first_page = [](Step::Sequence& sequence) {
+    if (sequence.first_position > 0) sequence.exact_first_page = kNoPage;
+  };
+  const auto spoil_exact_pages = [](PagePoolKind pool, std::span<std::byte> bytes) {
+    if (pool == PagePoolKind::kExact) bytes.back() ^= std::byte{1};
+  };
+  for (const auto& [fault, filter] :
+       {std::pair{in_layer([](CacheLayer& layer) { layer.key_type = CacheType::kTurbo4; }),
+                  "cache attend K=q4_0"},
+        {in_layer([](CacheLayer& layer) { layer.value_type = CacheType::kQ4; }),
+         "cache attend K=q8_0 V=turbo4"},
+        {in_layer([](CacheLayer& layer) { layer.key_offsets[70] += 0.5F; }),
+         "cache attend size=64 heads=8/2"},
+        {in_layer([](CacheLayer& layer) { layer.key_scales[5] *= 1.1F; }), "cache queries size=96"},
+        {in_sequences(narrow_window), "cache attend size=128 exact=all"},
+        {in_sequences(narrow_window), "cache batching"},
+        {in_sequences(lose_first_page), "cache attend size=128 exact=all"},
+        {{.in_saved_page = spoil_exact_pages}, "cache restore"}}) {
     EXPECT_THAT(first_failure(fault, Level::kStandard, filter), ContainsRegex("at row")) << filter;
   }
 }

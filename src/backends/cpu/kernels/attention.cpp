@@ -16,7 +16,7 @@ struct Matrix {
   T* data;
   ptrdiff_t stride;
 
-  RUDDLE_INLINE T* row(int index) const { return data + index * stride; }
+  RUDDLE_INLINE T* row(ptrdiff_t index) const { return data + index * stride; }
 };
 
 // A page's keys or values for one head.
@@ -39,33 +39,45 @@ struct Product {
 
 template <int rows, class T>
 [[gnu::noinline]] void multiply_tile(const Product& product, Matrix<const T> right) {
-  // Few rows take more columns, so that enough sums are under way to hide an addition's latency.
-  constexpr int kVectors = 2 * rows <= kAttentionTileRows ? kHeadPadding / kLanes : 2;
+  // Few rows take more columns, or sum odd and even steps apart, so that enough sums are under way to hide an
+  // addition's latency.
+  constexpr int kVectors = 3 * rows <= kAttentionTileRows ? kHeadPadding / kLanes : 2;
+  constexpr int kChains = rows * kVectors <= kAttentionTileRows ? 2 : 1;
+  constexpr int kColumns = kVectors * kLanes;
+  constexpr int kSteps = 4;
+  // As many lines as kSteps read. Floats are in the cache already, and come with many queries.
+  constexpr int kFetches = std::is_same_v<T, float> ? 0 : kSteps * kColumns * sizeof(T) / kCacheLine;
   const Matrix<const float> left = product.left;
   const int depth = product.depth;
-  const size_t fetch_step = ceil_div(product.upcoming_bytes, depth * product.width / (kVectors * kLanes));
+  const size_t fetch_step =
+      product.upcoming_bytes / max(depth / kSteps * (product.width / kColumns) * kFetches, 1);
   const uint8_t* upcoming = product.upcoming;
-  for (int column = 0; column < product.width; column += kVectors * kLanes) {
-    Floats sums[rows][kVectors] = {};
-    for (int i = 0; i < depth; ++i) {
-      if constexpr (!std::is_same_v<T, float>) {
-        prefetch<1, Cache::kLevel2>(upcoming, 0);
-        upcoming += fetch_step;
-      }
-      Floats factors[kVectors];
+  for (int column = 0; column < product.width; column += kColumns) {
+    Floats sums[kChains][rows][kVectors] = {};
+    const auto add_step = [&](ptrdiff_t step, int chain) RUDDLE_INLINE_LAMBDA {
 #pragma unroll
-      for (int vector = 0; vector < kVectors; ++vector)
-        factors[vector] = load_floats(right.row(i) + column + vector * kLanes);
-      unroll<rows * kVectors>([&](auto index) RUDDLE_INLINE_LAMBDA {
-        // Whichever operands are fewer stay in registers.
-        constexpr int kRow = rows < kVectors ? index % rows : index / kVectors;
-        constexpr int kVector = rows < kVectors ? index / rows : index % kVectors;
-        sums[kRow][kVector] += factors[kVector] * left.row(kRow)[i];
-      });
+      for (int row = 0; row < rows; ++row) {
+#pragma unroll
+        for (int vector = 0; vector < kVectors; ++vector)
+          sums[chain][row][vector] +=
+              load_floats(right.row(step) + column + vector * kLanes) * left.row(row)[step];
+      }
+    };
+    ptrdiff_t step = 0;
+    for (; step + kSteps <= depth; step += kSteps) {
+#pragma unroll
+      for (int i = 0; i < kFetches; ++i, upcoming += fetch_step) prefetch<1, Cache::kLevel2>(upcoming, 0);
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) add_step(step + i, i % kChains);
     }
+#pragma nounroll
+    for (; step < depth; ++step) add_step(step, 0);
+
     unroll<rows * kVectors>([&](auto index) RUDDLE_INLINE_LAMBDA {
-      float* out = product.out.row(index / kVectors) + column + index % kVectors * kLanes;
-      const Floats sum = sums[index / kVectors][index % kVectors];
+      constexpr int kRow = index / kVectors, kVector = index % kVectors;
+      float* out = product.out.row(kRow) + column + kVector * kLanes;
+      Floats sum = sums[0][kRow][kVector];
+      if constexpr (kChains == 2) sum += sums[1][kRow][kVector];
       store(out, product.add ? sum + load_floats(out) : sum);
     });
   }
