@@ -1,6 +1,8 @@
 #include "cache/page_folder.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <fstream>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -19,6 +21,7 @@ constexpr size_t kModelDigits = 16;
 constexpr size_t kParentAt = kModelDigits + 1;
 constexpr size_t kDigestAt = kParentAt + kDigestDigits + 1;
 constexpr std::string_view kExtension = ".page";
+constexpr const char* kUnfinishedExtension = ".partial";
 
 bool is_page_name(std::string_view name) {
   return name.size() == kDigestAt + kDigestDigits + kExtension.size() && name.ends_with(kExtension) &&
@@ -36,6 +39,21 @@ void prepare_folder(const Path& folder) {
   const OutputFile trial(folder / "trial");
 }
 
+// Unlike write_file(), it doesn't wait for the disk, which would take most of the time. A file that a power
+// cut leaves incomplete fails its checksum.
+void write_without_waiting(const Path& path, std::string_view bytes) {
+  const Path unfinished = Path(path) += kUnfinishedExtension;
+  std::ofstream file(unfinished, std::ios::binary);
+  file.write(bytes.data(), std::ssize(bytes));
+  file.close();
+  std::error_code error(errno, std::generic_category());
+  if (file) fs::rename(unfinished, path, error);
+  if (file && !error) return;
+  std::error_code ignored;
+  fs::remove(unfinished, ignored);
+  fail("can't write {}: {}", path.string(), error.message());
+}
+
 }  // namespace
 
 PageFolder::PageFolder(PrefixStoreOptions options, const std::string& root)
@@ -50,6 +68,8 @@ void PageFolder::scan() {
   for (const fs::directory_entry& file : fs::directory_iterator(options_.folder)) {
     std::error_code error;
     const std::string name = file.path().filename().string();
+    if (name.ends_with(kUnfinishedExtension) && is_page_name(file.path().stem().string()))
+      fs::remove(file, error);
     const uint64_t bytes = file.file_size(error);
     if (!error && is_page_name(name)) files.emplace(file.last_write_time(error), std::pair(name, bytes));
   }
@@ -98,7 +118,7 @@ bool PageFolder::write(const std::string& parent, const std::string& digest, Pag
   if (!contains(digest)) return false;
   worker_.add(bytes, [this, path = path_of(digest), owned = std::make_shared<PageFile>(std::move(file))] {
     try {
-      write_file(path, owned->seal());
+      write_without_waiting(path, owned->seal());
       writes_fail_ = false;
     } catch (const std::exception& error) {
       if (!std::exchange(writes_fail_, true)) log_warning("prefixes aren't being saved: {}", error.what());

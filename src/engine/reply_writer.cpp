@@ -20,14 +20,13 @@ ReplyWriter::ReplyWriter(const Request& request, int max_tokens, const Tokenizer
       reasoning_(request.reasoning),
       events_(std::move(events)) {
   outcome_.prompt_tokens = static_cast<int>(tokens_.size());
-  if (max_tokens > 0) close_spent_reasoning();
 }
 
 void ReplyWriter::start(int cached_tokens) {
   if (started_) return;
   started_ = Clock::now();
   outcome_.queue_seconds = seconds(*started_ - submitted_);
-  outcome_.cached_tokens = std::min(cached_tokens, outcome_.prompt_tokens);
+  outcome_.cached_tokens = cached_tokens;
 }
 
 void ReplyWriter::add_sampled(const StepResult::Output& output) {

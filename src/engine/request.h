@@ -44,7 +44,7 @@ struct Scoring {
 // Counts the model's thinking, and may end it. The markers are looked for in the reply's text, so those that
 // are control tokens must be among the request's shown_tokens. Only thinking that begins the reply counts.
 struct ReasoningBudget {
-  int max_tokens = kUnlimited;
+  int max_tokens = kUnlimited;        // After the opening. If that was in the prompt, there is at least one.
   std::string opening;                // "<think>", or empty if the prompt has opened the thinking already.
   std::string closing;                // "</think>"
   std::vector<Token> closing_tokens;  // Follow the last token that is allowed, as if they had been sampled.

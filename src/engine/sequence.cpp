@@ -111,8 +111,6 @@ std::optional<Sequence::Slice> Sequence::append_to(Step& step, PrefixCache& cach
     }
     step.tokens.push_back(token);
     slice.end_position += 1;
-    // A slice's outputs are those of its last rows.
-    if (slice.outputs > 0 && !scores_after(position + 1) && !samples_after(position + 1)) break;
     if (slice.end_position >= request_.one_by_one_from) break;
   }
   const int rows = slice.end_position - first_position;
@@ -158,6 +156,7 @@ std::vector<LogitAdjustment> Sequence::adjustments_after(int position) const {
 
 void Sequence::accept(const Slice& slice, const StepResult& result) {
   try {
+    // A slice's outputs are those of its last rows.
     for (int i = 0; i < slice.outputs && !reply_.ended(); ++i) {
       const int position = slice.end_position - slice.outputs + i;
       const StepResult::Output& output = result.outputs[slice.first_output + i];

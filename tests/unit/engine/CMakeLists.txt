@@ -2,5 +2,7 @@ ruddle_test(engine
   SOURCES
     engine_test.cpp
     placement_test.cpp
+    prefix_store_test.cpp
+    real_backend_test.cpp
     scheduler_test.cpp
   USES ruddle_engine)

@@ -17,6 +17,7 @@ namespace {
 
 using testing::AllOf;
 using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 using Reason = Outcome::Reason;
@@ -67,11 +68,11 @@ Transcript read_all(Reply reply) {
 
 class EngineTest : public testing::Test {
  protected:
-  void load(Script script) {
+  void load(Script script, EngineOptions options = {}) {
     program.ops = {{Sample{program.add_buffer("logits", kVocabulary), kVocabulary}}};
     device.script = std::move(script);
     engine.emplace(program, device, make_plan(program, kContext, device, {.micro_batch = 16, .sequences = 4}),
-                   &tokenizer);
+                   &tokenizer, std::move(options));
   }
 
   // After a prompt of one token the model says these, and then "a" for ever.
@@ -129,6 +130,96 @@ TEST_F(EngineTest, StopStringsMatchAcrossTokensAndControlTokens) {
   EXPECT_EQ(generate({.stop_strings = {"<start_of_turn>"}}).text, "abc");
   EXPECT_EQ(generate({.stop_strings = {"<start_of_turn>b"}}).outcome.reason, Reason::kStop);
   EXPECT_EQ(generate({.max_tokens = 2, .stop_strings = {"bc"}}).text, "ab");
+}
+
+TEST_F(EngineTest, SaysWhatEndedTheReply) {
+  load_saying({kB, kC, kEndOfTurn});
+  const Outcome by_token = generate({.end_tokens = {kEndOfText, kEndOfTurn}}).outcome;
+  EXPECT_EQ(by_token.end_token, kEndOfTurn);
+  EXPECT_EQ(by_token.stop_string, std::nullopt);
+  const Outcome by_string = generate({.max_tokens = 2, .stop_strings = {"x", "bc"}}).outcome;
+  EXPECT_EQ(by_string.reason, Reason::kStop);
+  EXPECT_EQ(by_string.end_token, std::nullopt);
+  EXPECT_EQ(by_string.stop_string, "bc");
+}
+
+TEST_F(EngineTest, ShowsTheChosenControlTokens) {
+  load_saying({kStartOfTurn, kB, kEndOfTurn});
+  EXPECT_EQ(generate({.max_tokens = 3, .shown_tokens = {kEndOfTurn}}).text, "b<end_of_turn>");
+}
+
+TEST_F(EngineTest, AReasoningBudgetClosesThinkingThatBeginsTheReply) {
+  const auto think = [&](const std::string& opening, const std::string& closing, int budget) {
+    const Transcript transcript =
+        generate({.max_tokens = 8, .reasoning = {budget, opening, closing, {kC, kC}}});
+    return std::pair(transcript.text, transcript.outcome.reasoning_tokens);
+  };
+  using Result = std::pair<std::string, int>;
+  load_saying({kB, kB, kA, kB, kA, kB, kA, kB});
+  EXPECT_EQ(think("bb", "cc", 2), Result("bbabccab", 6));
+  EXPECT_EQ(think("bb", "cc", 0), Result("bbccabab", 4));
+  EXPECT_EQ(think("", "cc", 3), Result("bbaccbab", 5));
+  EXPECT_EQ(think("bb", "cc", 5), Result("bbababac", 8));
+  EXPECT_EQ(think("bb", "ab", 2), Result("bbababab", 4));
+  EXPECT_EQ(think("ab", "cc", 1), Result("bbababab", 0));
+
+  load_saying({kCatStart, kCatMiddle, kCatEnd});
+  EXPECT_EQ(think("", "cc", 1), Result(" 😸ccaaa", 5));
+}
+
+TEST_F(EngineTest, LogprobsComeWithEachTokenOnRequest) {
+  load([](const auto&, const Step::Output& output) {
+    StepResult::Output result{.token = kB, .log_probability = output.wants_log_probabilities ? -2.0F : NAN};
+    for (int i = 0; i < output.alternatives; ++i)
+      result.alternatives.push_back({i, -1.0F - static_cast<float>(i)});
+    return result;
+  });
+  const Event event = engine->submit({.prompt = {kA}, .top_logprobs = 3}).next();
+  ASSERT_TRUE(event.logprobs);
+  EXPECT_EQ(event.logprobs->logprob, -2);
+  EXPECT_THAT(event.logprobs->top, ElementsAre(FieldsAre(kA, -1), FieldsAre(kB, -2), FieldsAre(kC, -3)));
+  EXPECT_FALSE(engine->submit({.prompt = {kA}}).next().logprobs);
+  EXPECT_THAT(error_of({.top_logprobs = 21}), HasSubstr("0 to 20"));
+}
+
+TEST_F(EngineTest, AReaderThatIsWokenNeedsNoPolling) {
+  load_saying({});
+  EventQueue wakes;
+  Reply reply = engine->submit({.prompt = {kA}, .max_tokens = 50});
+  reply.on_ready([&] { wakes.push({}); });
+  int tokens = 0;
+  for (bool ended = false; !ended;) {
+    ASSERT_TRUE(wakes.pop(std::chrono::seconds(30)));
+    while (const std::optional<Event> event = reply.poll()) {
+      tokens += event->token ? 1 : 0;
+      ended = event->outcome.has_value();
+    }
+  }
+  EXPECT_EQ(tokens, 50);
+}
+
+TEST_F(EngineTest, MetricsAddUp) {
+  load_saying({});
+  for (int i = 0; i < 2; ++i) generate({.prompt = std::vector<Token>(40, kB), .max_tokens = 5});
+  while (engine->metrics().requests < 2) std::this_thread::yield();
+  const EngineMetrics metrics = engine->metrics();
+  EXPECT_EQ(metrics.prompt_tokens, 41);
+  EXPECT_EQ(metrics.cached_tokens, 39);
+  EXPECT_EQ(metrics.generated_tokens, 10);
+  EXPECT_EQ(metrics.running + metrics.waiting + metrics.pages_used, 0);
+  EXPECT_EQ(metrics.pages_cached, 2);
+  EXPECT_EQ(metrics.pages_free, engine->plan().limits.pages - 2);
+}
+
+TEST_F(EngineTest, WholePagesThatLedToBrokenLogitsAreNotReused) {
+  load([](const std::vector<Token>& context, const auto&) {
+    return StepResult::Output{context.back() == kC ? kBrokenLogits : kA};
+  });
+  std::vector<Token> prompt(40, kB);
+  prompt.back() = kC;
+  EXPECT_THAT(error_of({.prompt = prompt}), HasSubstr("NaN"));
+  prompt.back() = kB;
+  EXPECT_EQ(generate({.prompt = prompt, .max_tokens = 1}).outcome.cached_tokens, 0);
 }
 
 TEST_F(EngineTest, BrokenLogitsGiveAnErrorNeverAToken) {
@@ -208,9 +299,15 @@ TEST_F(EngineTest, CancellingEndsTheReplyWithinTheStepsInFlight) {
 }
 
 TEST_F(EngineTest, ADeviceFailureReachesThisRequestAndLaterOnes) {
-  load([](const auto&, const auto&) -> StepResult::Output { fail("the GPU was lost"); });
+  std::vector<std::string> reported;
+  load([](const auto&, const auto&) -> StepResult::Output { fail("the GPU was lost"); },
+       {.on_failure = [&](const std::string& reason) { reported.push_back(reason); }});
+  EXPECT_EQ(engine->failure(), std::nullopt);
   EXPECT_EQ(error_of({}), "the GPU was lost");
+  EXPECT_EQ(engine->failure(), "the GPU was lost");
   EXPECT_EQ(error_of({}), "the GPU was lost");
+  engine.reset();
+  EXPECT_THAT(reported, ElementsAre("the GPU was lost"));
 }
 
 TEST_F(EngineTest, ALoadFailureReachesTheCaller) {

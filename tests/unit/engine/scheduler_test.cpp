@@ -20,7 +20,7 @@ Request any_request(Choices& choose, std::vector<Token> start) {
   if (choose.one_in(6)) request.scoring.first_position = choose.within(0, kContext);
   if (choose.one_in(8)) request.one_by_one_from = choose.within(0, kContext);
   if (choose.one_in(4))
-    request.reasoning = {choose.within(0, 5), "", "never", choose.tokens(choose.within(1, 4))};
+    request.reasoning = {choose.within(1, 5), "", "never", choose.tokens(choose.within(1, 4))};
   request.reuse_prefix = !choose.one_in(8);
   request.sampler.settings.presence_penalty = 1;
   request.sampler.penalty_window = choose.within(0, 8);
