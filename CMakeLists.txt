@@ -19,7 +19,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # In layer order: a folder includes only those before it.
-foreach(layer base quant formats text ops models backends placement cache engine convert store cli)
+foreach(layer base quant formats text ops models backends placement cache engine convert store server cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -8,7 +8,7 @@ RUN_FLAGS ?= $(if $(filter $(SMALL_MODEL),$(MODEL)),--temp 0.2 -n 512)
 # $(call configure,GPU targets unless RUDDLE_GPU names them,whether to build tests)
 configure = cmake --preset release --log-level=NOTICE "-DRUDDLE_GPU=$(or $(RUDDLE_GPU),$(1))" -DRUDDLE_TESTS=$(2)
 
-.PHONY: all run test test-slow lint install clean
+.PHONY: all run test test-slow lint install install-links clean
 .NOTPARALLEL:
 
 all:
@@ -53,5 +53,9 @@ install:
 	@bin="$(DESTDIR)$(PREFIX)/bin"; mkdir -p "$$bin" 2>/dev/null; [ -w "$$bin" ] || sudo=sudo; \
 	$$sudo env DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX)"
 
+# Apart from `install`, as the links hide a llama.cpp that comes later on the PATH.
+install-links: install
+	@bin="$(DESTDIR)$(PREFIX)/bin"; [ -w "$$bin" ] || sudo=sudo; $$sudo tools/install-links.sh "$$bin"
+
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-sanitize-thread

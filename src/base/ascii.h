@@ -14,4 +14,12 @@ inline std::string ascii_uppercase(std::string_view text) {
   return upper;
 }
 
+inline std::string ascii_lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lower;
+}
+
 }  // namespace ruddle

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/descriptor.h"
+#include "base/log.h"
 #include "base/units.h"
 
 namespace ruddle {
@@ -59,11 +60,14 @@ MappedFile::MappedFile(Path path, MappingOptions options) : path_(std::move(path
       rest = rest.subspan(count);
     }
   }
-  if (options.mlock && mlock(address, size) != 0) {
-    fail("can't lock the {} of {} in memory: {}; raise `ulimit -l` or drop --mlock", format_bytes(size),
-         path_.string(), last_system_error());
+  const bool is_locked = options.mlock && mlock(address, size) == 0;
+  // Few systems allow it by default, and llama.cpp's users have the flag in their scripts regardless.
+  if (options.mlock && !is_locked) {
+    log_warning(
+        "can't lock the {} of {} in memory: {}; going on without --mlock, which needs a higher `ulimit -l`",
+        format_bytes(size), path_.string(), last_system_error());
   }
-  if (options.mmap && !options.mlock) {
+  if (options.mmap && !is_locked) {
     const auto start = reinterpret_cast<uintptr_t>(address);
     const std::scoped_lock lock(releasable().mutex);
     releasable().end_by_start[start] = start + size;

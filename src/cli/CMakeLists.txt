@@ -2,6 +2,9 @@ add_executable(ruddle
   bench_command.cpp
   bench_report.cpp
   bench_runner.cpp
+  bench_server_client.cpp
+  bench_server_command.cpp
+  bench_server_report.cpp
   build_kernels_command.cpp
   command_line.cpp
   conversation.cpp
@@ -17,6 +20,7 @@ add_executable(ruddle
   reference_logits.cpp
   run_command.cpp
   sampling_flags.cpp
+  serve_command.cpp
   tokenize_command.cpp
 )
 target_link_libraries(ruddle PRIVATE
@@ -24,6 +28,7 @@ target_link_libraries(ruddle PRIVATE
   nlohmann_json::nlohmann_json
   ruddle_engine
   ruddle_models
+  ruddle_server
   ruddle_store
 )
 set_source_files_properties(doctor_report.cpp main.cpp PROPERTIES

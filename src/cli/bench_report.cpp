@@ -51,20 +51,6 @@ std::string text_of(const Row& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
-void print_csv(const Row& row, bool first) {
-  std::string names;
-  std::string values;
-  for (const auto& [name, value] : row.items()) {
-    const std::string_view separator = names.empty() ? "" : ",";
-    std::string quoted;
-    for (const char character : text_of(value)) quoted.append(character == '"' ? 2 : 1, character);
-    names += fmt::format("{}{}", separator, name);
-    values += fmt::format("{}\"{}\"", separator, quoted);
-  }
-  if (first) fmt::print("{}\n", names);
-  fmt::print("{}\n", values);
-}
-
 void print_markdown(const Row& row, bool first) {
   const auto cell = [&](const char* name) { return text_of(row[name]); };
   const auto number = [&](const char* name) { return row[name].get<double>(); };
@@ -105,6 +91,20 @@ void print_markdown(const Row& row, bool first) {
 }
 
 }  // namespace
+
+void print_csv(const Row& row, bool first) {
+  std::string names;
+  std::string values;
+  for (const auto& [name, value] : row.items()) {
+    const std::string_view separator = names.empty() ? "" : ",";
+    std::string quoted;
+    for (const char character : text_of(value)) quoted.append(character == '"' ? 2 : 1, character);
+    names += fmt::format("{}{}", separator, name);
+    values += fmt::format("{}\"{}\"", separator, quoted);
+  }
+  if (first) fmt::print("{}\n", names);
+  fmt::print("{}\n", values);
+}
 
 BenchReport::Format BenchReport::parse_format(std::string_view text) {
   if (text == "md") return Format::kMarkdown;

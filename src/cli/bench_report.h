@@ -1,6 +1,7 @@
 // Prints benchmark results as they arrive.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,9 @@ struct BenchSetup {
   bool f16_window = false;
   double read_bandwidth = 0;  // Bytes a second.
 };
+
+// The row's values, under their names if it is the first.
+void print_csv(const nlohmann::ordered_json& row, bool first);
 
 class BenchReport {
  public:

@@ -104,6 +104,9 @@ void CommandLine::add_model(std::string& model) {
   add_handler("MODEL", set_once,
               "A GGUF file, a folder of its shards, a Hugging Face folder or hf:owner/repo");
   add_handler("-m,--model", set_once, "The same as MODEL");
+  add_handler(
+      "-hf,--hf-repo", [set_once](std::string_view text) { set_once(fmt::format("hf:{}", text)); },
+      "owner/repo[:QUANT], the same as hf:owner/repo[:QUANT]");
   model_ = &model;
 }
 

@@ -103,6 +103,11 @@ class CommandLine {
         names, [&values](std::string_view text) { values.emplace_back(text); }, std::move(help));
   }
 
+  // A flag of llama.cpp's that changes nothing here, and so isn't worth an error.
+  void add_ignored(std::string_view names, bool takes_value, std::string why) {
+    add_handler(names, [](std::string_view) {}, std::move(why)).takes_value = takes_value;
+  }
+
   // The model, which every command takes as -m or as its first argument, and requires.
   void add_model(std::string& model);
 

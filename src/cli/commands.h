@@ -7,7 +7,9 @@ namespace ruddle::cli {
 
 // In the order of `ruddle --help`.
 void run_command(CommandLine& line);
+void serve_command(CommandLine& line);
 void bench_command(CommandLine& line);
+void bench_server_command(CommandLine& line);  // `bench --server`
 void perplexity_command(CommandLine& line);
 void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <map>
 #include <new>
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "cli/commands.h"
 
 namespace ruddle::cli {
@@ -21,7 +23,8 @@ struct Command {
 
 const std::vector<Command> kCommands = {
     {"run", run_command, "Chat with a model, or answer one prompt"},
-    {"bench", bench_command, "Measure prefill and decode speed"},
+    {"serve", serve_command, "Answer OpenAI's and llama-server's HTTP APIs"},
+    {"bench", bench_command, "Measure prefill and decode speed, or with --server URL that of a server"},
     {"perplexity", perplexity_command, "Measure how well a model predicts a text"},
     {"tokenize", tokenize_command, "Show the tokens of a text"},
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
@@ -30,6 +33,18 @@ const std::vector<Command> kCommands = {
     {"inspect", inspect_command, "Show what a model file holds"},
     {"build-kernels", build_kernels_command, "Compile the kernels for an AMD GPU that isn't built in"},
 };
+
+// What a link to the program stands for, by the link's name.
+const std::map<std::string, std::string> kLinks = {{"llama-server", "serve"},
+                                                   {"llama-cli", "run"},
+                                                   {"llama-bench", "bench"},
+                                                   {"llama-perplexity", "perplexity"}};
+
+bool names_a_server(const std::vector<std::string>& arguments) {
+  return std::ranges::any_of(arguments, [](const std::string& argument) {
+    return argument == "--server" || argument.starts_with("--server=");
+  });
+}
 
 void print_usage(std::FILE* stream) {
   fmt::print(stream, "Ruddle runs GGUF language models on AMD GPUs, NVIDIA GPUs and CPUs.\n\n");
@@ -44,6 +59,9 @@ void dispatch(const std::string& name, std::vector<std::string> arguments) {
     print_usage(stdout);
   } else if (name == "--version") {
     fmt::print("ruddle {}\n", RUDDLE_VERSION);
+  } else if (name == "bench" && names_a_server(arguments)) {
+    CommandLine line("bench --server", "Time prompts against any OpenAI-style server", std::move(arguments));
+    bench_server_command(line);
   } else {
     const auto command = std::ranges::find(kCommands, name, &Command::name);
     if (command == kCommands.end()) fail_usage("unknown command '{}'; `ruddle --help` lists them", name);
@@ -69,11 +87,15 @@ int report(std::string_view message, ExitStatus status) noexcept {
 int main(int argc, char** argv) {
   using namespace ruddle::cli;
   try {
-    if (argc < 2) {
+    std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+    const auto link = kLinks.find(argc > 0 ? ruddle::Path(argv[0]).stem().string() : "");
+    if (link != kLinks.end() && arguments != std::vector<std::string>{"--version"})
+      arguments.insert(arguments.begin(), link->second);
+    if (arguments.empty()) {
       print_usage(stderr);
       return kWrongUsage;
     }
-    dispatch(argv[1], {argv + 2, argv + argc});
+    dispatch(arguments.front(), {arguments.begin() + 1, arguments.end()});
     return kDone;
   } catch (const HelpShown&) {
     return kDone;

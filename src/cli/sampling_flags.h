@@ -16,6 +16,7 @@ class SamplingFlags {
   void check() const;
   // Each value is the flag's, or else the model's, or else llama.cpp's default.
   Sampler sampler(const SamplingDefaults& model) const;
+  bool has_seed() const { return seed_ != -1; }
 
  private:
   SamplingDefaults given_;

@@ -8,6 +8,7 @@
 
 #include "server/field.h"
 #include "server/http.h"
+#include "server/json_text.h"
 
 namespace ruddle::server {
 
@@ -37,7 +38,7 @@ class Exchange {
   void on_client_gone(std::function<void()> callback) { responder_.on_client_gone(std::move(callback)); }
 
  private:
-  Headers headers_for(std::string_view content_type, int status);
+  Headers headers_for(std::string_view content_type);
 
   const RequestHead& head_;
   std::string text_;

@@ -18,9 +18,6 @@ namespace ruddle::server {
 // own. Each getter gives a 400 for another type, and for null unless it has a fallback.
 class Field {
  public:
-  static constexpr int kMaxDepth = 128;
-  static constexpr int kMaxValues = 1 << 22;
-
   // The body must be a JSON object.
   static Field parse(std::string_view body);
 
@@ -30,6 +27,7 @@ class Field {
   bool is_string() const;
   bool is_array() const;
   bool is_object() const;
+  bool has(std::string_view key) const;              // Even as an explicit null.
   const std::string& path() const { return path_; }  // "messages[2].content"
 
   // Marks the member as read. Once an object has been asked for one member, its others count as unread.

@@ -23,7 +23,7 @@ class Generation {
   // the engine fails.
   void run(const std::function<void(int index, const Event&)>& on_event);
 
-  // Each is for after run(). A prompt counts once, however many choices it has.
+  // Each is for when the last outcome has come. A prompt counts once, however many choices it has.
   Outcome total() const;
   Json usage() const;    // OpenAI's.
   Json timings() const;  // llama-server's.
@@ -33,9 +33,13 @@ class Generation {
   std::unique_ptr<State> state_;
 };
 
-Json timings_of(const Outcome& outcome);
+Json timings_of(const Outcome& outcome, int choices = 1);
 // "stop" or "length".
 std::string_view finish_reason_of(const Outcome& outcome);
+// JSON has no infinity, so OpenAI's floor stands in for it.
+inline float finite_logprob(float logprob) { return logprob > -9999 ? logprob : -9999; }
+// With control tokens spelled out, and nothing for the padding that some models have past their vocabulary.
+std::string token_bytes(Token token, const Tokenizer& tokenizer);
 // {"token", "logprob", "bytes", "top_logprobs": [...]} for an event that has logprobs, as chat replies list
 // them.
 Json token_logprobs_of(const Event& event, const Tokenizer& tokenizer, bool with_ids = false);

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/request.h"
 #include "server/field.h"
+#include "server/output_format.h"
 #include "server/served_model.h"
 
 namespace ruddle::server {
@@ -16,20 +16,12 @@ namespace ruddle::server {
 inline constexpr int kMaxChoices = 128;  // For each prompt.
 inline constexpr int kMaxTopLogprobs = 20;
 
-// What the reply must match, as the request gave it.
-struct OutputFormat {
-  enum class Kind { kGbnf, kJsonSchema, kJsonObject };
-
-  Kind kind = Kind::kJsonObject;
-  Field source;  // The grammar's text or the schema, and the field to blame for it.
-};
-
 struct GenerationRequest {
   std::vector<std::vector<Token>> prompts;
   std::string prompt_field = "prompt";  // Named if a prompt is refused.
   int choices = 1;                      // For each prompt. Each has a seed of its own.
-  // Copied for each choice, which then gets its prompt.
-  Request each;
+  Request each;                         // Copied for each choice, which then gets its prompt.
+  std::function<void(int index, Request& choice)> adjust_choice;  // If set, it sees each copy.
   std::optional<OutputFormat> format;  // Enforced as it stands, unless `each` has a grammar already.
   bool stream = false;
   bool include_usage = false;  // A stream ends with a chunk that has the usage.
@@ -40,6 +32,9 @@ struct GenerationRequest {
 // logprobs, whose fields differ by route. `end_tokens` end a reply, and `ignore_eos` bans them.
 GenerationRequest read_generation_fields(const Field& body, const ServedModel& model,
                                          std::vector<Token> end_tokens);
+
+// Gives a 400 for too many choices, or for a prompt that doesn't fit the context.
+void check_size(const GenerationRequest& request, const ServedModel& model);
 
 // A token id within the model's vocabulary.
 Token read_token(const Field& field, const ServedModel& model);

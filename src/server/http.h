@@ -40,8 +40,22 @@ class Responder {
   virtual void write(std::string_view bytes) = 0;
 
   virtual bool client_gone() const = 0;
-  // Replaces the callback, which runs on another thread. One that is replaced is not running any more.
+  // Replaces the callback, which runs on another thread and must not use this object. One that is replaced is
+  // not running any more.
   virtual void on_client_gone(std::function<void()> callback) = 0;
+};
+
+// What an HttpServer asks of whoever answers its requests. Only handle() may take long.
+class HttpService {
+ public:
+  virtual ~HttpService() = default;
+
+  // The answer to a request that isn't worth reading the body of.
+  virtual std::optional<Response> screen(const RequestHead& head) = 0;
+  // On a thread of the request's own.
+  virtual void handle(const RequestHead& head, std::string body, Responder& responder) = 0;
+  // The answer to a request that breaks the protocol or a limit. Its head may be incomplete.
+  virtual Response refusal(const RequestHead& head, int status, const std::string& message) = 0;
 };
 
 }  // namespace ruddle::server

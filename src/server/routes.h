@@ -20,9 +20,8 @@ struct Route {
 using Routes = std::vector<Route>;
 
 void add_status_routes(Routes& routes);
-void add_token_routes(Routes& routes);
 void add_completion_routes(Routes& routes);
-void add_llama_completion_routes(Routes& routes);
+void add_llama_routes(Routes& routes);
 
 Routes all_routes();
 

@@ -13,6 +13,7 @@
 #include "models/model.h"
 #include "server/field.h"
 #include "text/chat_template.h"
+#include "text/grammar/grammar.h"
 #include "text/tokenizer.h"
 
 namespace ruddle::server {
@@ -35,10 +36,14 @@ struct ServedModel {
   ServedModel(const ServedModel&) = delete;
   ServedModel& operator=(const ServedModel&) = delete;
 
+  // Gives a 503 once the device has failed.
+  void check_health() const;
+
   const ServingOptions options;
   const int64_t created;  // Unix time.
   const Model model;
   const Tokenizer tokenizer;
+  const std::string template_source;
   const std::optional<ChatTemplate> chat_template;  // Base models have none.
   const std::unique_ptr<Device> device;
   Engine engine;
@@ -49,9 +54,9 @@ struct ServedModel {
 class ServedModels {
  public:
   void add(std::shared_ptr<ServedModel> model);
+  // Each of these gives a 503 while the model is loading.
   std::vector<std::shared_ptr<ServedModel>> all() const;
-  // For a request's `model`, which with one model may be anything. Gives a 503 while that is loading.
-  std::shared_ptr<ServedModel> find(const Field& name) const;
+  std::shared_ptr<ServedModel> find(const Field& name) const;  // With one model, any name will do.
   std::shared_ptr<ServedModel> default_model() const;
 
  private:

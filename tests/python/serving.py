@@ -1,6 +1,7 @@
 """Starts `ruddle serve` on a free loopback port, and talks to it."""
 
 import http.client
+import io
 import json
 import re
 import signal
@@ -19,6 +20,21 @@ def wait_until(condition, what):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.01)
     return value
+
+
+def raw_request(body, path="/v1/completions", headers=""):
+    data = json.dumps(body).encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {len(data)}\r\n\r\n"
+    return head.encode() + data
+
+
+def read_answer(connection, method="POST"):
+    """The next response on a socket. Unbuffered, so that one behind it stays there."""
+    response = http.client.HTTPResponse(connection, method=method)
+    response.fp.close()
+    response.fp = io.BufferedReader(connection.makefile("rb", buffering=0), 1)
+    response.begin()
+    return Answer(response.status, response.headers, response.read().decode())
 
 
 @dataclass
@@ -101,6 +117,12 @@ class Server:
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
 
+    def send(self, data):
+        """A new connection, which has sent these bytes, or a completion request with this body."""
+        connection = self.connect()
+        connection.sendall(data if isinstance(data, bytes) else raw_request(data))
+        return connection
+
     def request(self, method, path, body=None, headers=None):
         """The body is sent as JSON, unless it is bytes."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
@@ -127,3 +149,13 @@ class Server:
     def metrics(self):
         lines = [line.split() for line in self.get("/metrics").text.splitlines() if not line.startswith("#")]
         return {name: float(value) for name, value in lines}
+
+    def wait_for_requests(self, running, waiting=0):
+        """Returns the metrics once the engine has just so many."""
+
+        def matching_metrics():
+            now = self.metrics()
+            counts = now["llamacpp:requests_processing"], now["llamacpp:requests_deferred"]
+            return now if counts == (running, waiting) else None
+
+        return wait_until(matching_metrics, f"{running} running and {waiting} waiting requests")

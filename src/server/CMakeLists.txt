@@ -1,0 +1,24 @@
+ruddle_library(server
+  SOURCES
+    access.cpp
+    completion_logprobs.cpp
+    completion_routes.cpp
+    exchange.cpp
+    field.cpp
+    generation.cpp
+    generation_request.cpp
+    http.cpp
+    http_parser.cpp
+    http_server.cpp
+    json_text.cpp
+    llama_routes.cpp
+    outbox.cpp
+    output_format.cpp
+    prompts.cpp
+    router.cpp
+    routes.cpp
+    served_model.cpp
+    status_routes.cpp
+  USES ruddle_engine ruddle_models Boost::headers nlohmann_json::nlohmann_json)
+set_source_files_properties(generation.cpp llama_routes.cpp PROPERTIES
+  COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")

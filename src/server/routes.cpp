@@ -1,0 +1,13 @@
+#include "server/routes.h"
+
+namespace ruddle::server {
+
+Routes all_routes() {
+  Routes routes;
+  add_status_routes(routes);
+  add_completion_routes(routes);
+  add_llama_routes(routes);
+  return routes;
+}
+
+}  // namespace ruddle::server

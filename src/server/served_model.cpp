@@ -1,0 +1,56 @@
+#include "server/served_model.h"
+
+#include <ctime>
+#include <utility>
+
+#include "base/file.h"
+
+namespace ruddle::server {
+namespace {
+
+std::optional<ChatTemplate> chat_template_of(const ServedModel& served) {
+  if (const std::optional<std::string>& file = served.options.template_file)
+    return ChatTemplate(served.template_source, *file, served.tokenizer);
+  const Metadata& metadata = served.model.gguf().metadata();
+  if (!ChatTemplate::is_in(metadata)) return std::nullopt;
+  return ChatTemplate::from_model(metadata, served.tokenizer);
+}
+
+}  // namespace
+
+ServedModel::ServedModel(Model opened, std::unique_ptr<Device> chosen, Plan plan, ServingOptions serving)
+    : options(std::move(serving)),
+      created(std::time(nullptr)),
+      model(std::move(opened)),
+      tokenizer(read_vocabulary(model.gguf().metadata())),
+      template_source(options.template_file
+                          ? read_text_file(*options.template_file)
+                          : model.gguf().metadata().string("tokenizer.chat_template").value_or("")),
+      chat_template(chat_template_of(*this)),
+      device(std::move(chosen)),
+      engine(model.program(), *device, std::move(plan), &tokenizer, options.engine) {}
+
+void ServedModel::check_health() const {
+  if (const std::optional<std::string> reason = engine.failure())
+    throw ApiError(503, "the model has stopped working: " + *reason, "", "device_lost");
+}
+
+void ServedModels::add(std::shared_ptr<ServedModel> model) {
+  const std::scoped_lock lock(mutex_);
+  models_.push_back(std::move(model));
+}
+
+std::vector<std::shared_ptr<ServedModel>> ServedModels::all() const {
+  const std::scoped_lock lock(mutex_);
+  if (models_.empty()) throw ApiError(503, "Loading model");  // llama-server's clients look for these words.
+  return models_;
+}
+
+std::shared_ptr<ServedModel> ServedModels::find(const Field& name) const {
+  name.string("");
+  return default_model();
+}
+
+std::shared_ptr<ServedModel> ServedModels::default_model() const { return all().front(); }
+
+}  // namespace ruddle::server
