@@ -7,6 +7,26 @@ ruddle_library(text
     chat/template_traits.cpp
     chat_template.cpp
     detokenizer.cpp
+    grammar/analysis.cpp
+    grammar/builder.cpp
+    grammar/char_automaton.cpp
+    grammar/char_set.cpp
+    grammar/free_text.cpp
+    grammar/gbnf.cpp
+    grammar/grammar.cpp
+    grammar/json_document.cpp
+    grammar/json_schema.cpp
+    grammar/json_syntax.cpp
+    grammar/mask_cache.cpp
+    grammar/number_range.cpp
+    grammar/regex.cpp
+    grammar/rules.cpp
+    grammar/schema_keywords.cpp
+    grammar/schema_logic.cpp
+    grammar/schema_reader.cpp
+    grammar/state_table.cpp
+    grammar/string_formats.cpp
+    grammar/token_index.cpp
     jinja/evaluation.cpp
     jinja/expression_parser.cpp
     jinja/formatting.cpp

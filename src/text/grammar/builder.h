@@ -13,6 +13,8 @@
 
 namespace ruddle {
 
+class Tokenizer;
+
 namespace grammar {
 class Rules;
 }
@@ -34,7 +36,8 @@ class GrammarBuilder {
   struct Trigger {
     std::string text;
     std::optional<TokenId> token;
-    Part then{};  // Follows the trigger. By default, nothing.
+    Part then{};          // Follows the trigger. By default, nothing.
+    bool banned = false;  // It may never come, so it ends nothing.
   };
   struct FreeText {
     std::vector<Trigger> triggers;
@@ -59,6 +62,8 @@ class GrammarBuilder {
   Part declare();
   void define(Part declared, Part definition);
 
+  // The root of a grammar in llama.cpp's notation. Only its token rules need the tokenizer.
+  Part gbnf(std::string_view text, const Tokenizer* tokenizer = nullptr);
   // Anything up to and including the first trigger, and then that trigger's part.
   Part free_text(const FreeText& text);
   // Nothing, a space, or one or two line breaks and a bounded indent.

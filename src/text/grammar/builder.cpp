@@ -1,0 +1,55 @@
+#include "text/grammar/builder.h"
+
+#include "text/grammar/free_text.h"
+#include "text/grammar/gbnf.h"
+#include "text/grammar/json_schema.h"
+#include "text/grammar/json_syntax.h"
+
+namespace ruddle {
+namespace {
+
+using grammar::NodeId;
+
+std::vector<NodeId> nodes_of(const std::vector<GrammarPart>& parts) {
+  std::vector<NodeId> nodes;
+  nodes.reserve(parts.size());
+  for (const GrammarPart part : parts) nodes.push_back(static_cast<NodeId>(part));
+  return nodes;
+}
+
+}  // namespace
+
+GrammarBuilder::GrammarBuilder() : rules_(std::make_unique<grammar::Rules>()) {}
+GrammarBuilder::GrammarBuilder(GrammarBuilder&&) noexcept = default;
+GrammarBuilder& GrammarBuilder::operator=(GrammarBuilder&&) noexcept = default;
+GrammarBuilder::~GrammarBuilder() = default;
+
+GrammarPart GrammarBuilder::literal(std::string_view text) { return Part{rules_->literal(text)}; }
+GrammarPart GrammarBuilder::token(TokenId id) { return Part{rules_->tokens({.ranges = {{id, id}}})}; }
+GrammarPart GrammarBuilder::sequence(const std::vector<Part>& parts) {
+  return Part{rules_->sequence(nodes_of(parts))};
+}
+GrammarPart GrammarBuilder::choice(const std::vector<Part>& parts) {
+  return Part{rules_->choice(nodes_of(parts))};
+}
+GrammarPart GrammarBuilder::repeat(Part part, uint32_t least, uint32_t most) {
+  return Part{rules_->repeat(static_cast<NodeId>(part), {least, most})};
+}
+GrammarPart GrammarBuilder::declare() { return Part{rules_->declare()}; }
+void GrammarBuilder::define(Part declared, Part definition) {
+  rules_->define(static_cast<NodeId>(declared), static_cast<NodeId>(definition));
+}
+
+GrammarPart GrammarBuilder::gbnf(std::string_view text, const Tokenizer* tokenizer) {
+  return Part{grammar::parse_gbnf(text, tokenizer, *rules_)};
+}
+GrammarPart GrammarBuilder::free_text(const FreeText& text) {
+  return Part{grammar::free_text(text, *rules_)};
+}
+GrammarPart GrammarBuilder::whitespace() { return Part{grammar::JsonSyntax(*rules_).whitespace()}; }
+GrammarPart GrammarBuilder::any_json_object() { return Part{grammar::JsonSyntax(*rules_).any_object()}; }
+GrammarPart GrammarBuilder::json(std::string_view schema, SchemaMode mode, std::string_view pointer) {
+  return Part{grammar::compile_schema(schema, pointer, mode, *rules_, skipped_keywords_)};
+}
+
+}  // namespace ruddle
