@@ -210,7 +210,7 @@ class Layout {
     result_.ops.emplace_back(AttentionArguments{.query = buffer(op.query),
                                                 .out = buffer(op.out),
                                                 .cache = cached,
-                                                .group = op.heads / cached.kv_heads,
+                                                .group = Divisor::of(op.heads / cached.kv_heads),
                                                 .window = op.window > 0 ? op.window : INT_MAX,
                                                 .scale = op.scale});
   }

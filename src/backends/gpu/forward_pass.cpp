@@ -16,6 +16,12 @@ int row_count(Buffer::Rows rows, const StepShape& shape) {
   return rows == Buffer::Rows::kTokens ? shape.rows : shape.outputs;
 }
 
+int largest_coded_tile(const CachedHeads& cache) {
+  int largest = 0;
+  for (const PagePool& pool : cache.pools) largest = std::max(largest, pool.plain != 0 ? 0 : pool.tile_bytes);
+  return largest;
+}
+
 }  // namespace
 
 ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs,
@@ -74,7 +80,8 @@ void ForwardPass::launch_op(RopeStoreArguments arguments, const StepShape& shape
   const int waves = kRowThreads / gpu_.family().wave_size;
   const int head_blocks = ceil_div(arguments.heads + cache.source_sides * cache.kv_heads, waves);
   const int shared_bytes = waves * cache.head_size * int{sizeof(float)};
-  gpu_.driver().launch({rope_store_, {shape.rows, head_blocks}, kRowThreads, shared_bytes}, &arguments);
+  gpu_.driver().launch({rope_store_, {shape.rows, cache.kv_heads + head_blocks}, kRowThreads, shared_bytes},
+                       &arguments);
 }
 
 void ForwardPass::launch_op(SelectArguments arguments, const StepShape& shape) const {
@@ -83,9 +90,9 @@ void ForwardPass::launch_op(SelectArguments arguments, const StepShape& shape) c
 }
 
 void ForwardPass::launch_op(AttentionArguments arguments, const StepShape& shape) const {
-  const auto lists =
-      std::ranges::find(inputs_.runs, RunKind{arguments.group, head_slices(arguments.cache.padded_head_size)},
-                        &StepInputLayout::RunLists::kind);
+  const auto lists = std::ranges::find(
+      inputs_.runs, RunKind{arguments.group.value, head_slices(arguments.cache.padded_head_size)},
+      &StepInputLayout::RunLists::kind);
   const StepShape::RunLists& runs = shape.runs[lists - inputs_.runs.begin()];
   arguments.page_tables = input_at<int32_t>(inputs_.tail);
   arguments.partials = reinterpret_cast<float*>(program_.workspace);
@@ -108,14 +115,15 @@ void ForwardPass::launch_attention(AttentionArguments arguments, const StepShape
   const int resident = gpu_.compute_units() * shape.resident_blocks;
   const int pages = std::min(runs.pages, arguments.window / kPageTokens + 2);
   const auto room = static_cast<int>(kWorkspaceBytes / partial_bytes / blocks / runs.queries);
-  arguments.splits = std::max(std::min({resident / blocks, pages / kLeastSplitPages, room}), 1);
+  const int splits = std::max(std::min({resident / blocks, pages / kLeastSplitPages, room}), 1);
+  arguments.splits = Divisor::of(splits);
   arguments.run_queries = runs.queries;
 
-  const Grid grid = {arguments.splits, kv_heads, runs.count};
-  gpu_.driver().launch(
-      {decodes ? kernels.decode : kernels.prefill, grid, shape.waves * family.wave_size, shape.shared_bytes},
-      &arguments);
-  if (arguments.splits == 1) return;
+  const Grid grid = {splits, kv_heads, runs.count};
+  gpu_.driver().launch({decodes ? kernels.decode : kernels.prefill, grid, shape.waves * family.wave_size,
+                        shape.shared_bytes(largest_coded_tile(arguments.cache))},
+                       &arguments);
+  if (splits == 1) return;
   gpu_.driver().launch({kernels.merge,
                         {runs.queries, kv_heads, runs.count},
                         kMergeThreads,

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/arithmetic.h"
 #include "ops/sampling.h"
 #include "quant/blocks.h"
 
@@ -154,6 +155,17 @@ struct RopeStoreArguments {
   bool adjacent_pairs;
 };
 
+// Divides by multiplying, since GPUs have no such instruction. Exact while dividend * value < 2^31.
+struct Divisor {
+  int32_t value = 1;
+  uint32_t inverse = 1U << 31;
+
+  static constexpr Divisor of(int32_t value) { return {value, ceil_div(1U << 31, value)}; }
+  constexpr int32_t divide(uint32_t dividend) const {
+    return static_cast<int32_t>(static_cast<uint64_t>(2 * dividend) * inverse >> 32);
+  }
+};
+
 // Consecutive queries of one sequence, counted over [its rows][the heads that share a KV head].
 struct QueryRun {
   int32_t first_row;  // Of the sequence.
@@ -175,8 +187,8 @@ struct AttentionArguments {
   const int32_t* page_tables;
   float* partials;  // [run][KV head][run_queries][split][partial_attention_bytes]
   int32_t run_queries;
-  int32_t splits;  // Of the keys. With more than one, a merge follows.
-  int32_t group;   // Heads for each KV head.
+  Divisor splits;  // Of the keys. With more than one, a merge follows.
+  Divisor group;   // Heads for each KV head.
   int32_t window;  // Positive.
   float scale;
 };

@@ -8,27 +8,29 @@
 namespace ruddle::gpu {
 namespace {
 
+constexpr bool kHasPlainTiles = has_plain_tiles(kFamily, kHeadSize);
+constexpr int kLargestCodedTile =
+    tile_side_bytes(kHeadSize, kHalfBits) + tile_side_bytes(kHeadSize, kHasPlainTiles ? 8 : kHalfBits);
+
 template <bool decodes>
 class Block {
  public:
   static constexpr AttentionShape kShape = attention_shape(kFamily, kHeadSize, decodes);
-  static_assert(kShape.shared_bytes <= kMaxSharedBytes);
+  static_assert(kShape.shared_bytes(kLargestCodedTile) <= kMaxSharedBytes);
 
   RUDDLE_INLINE explicit Block(const Task& task)
       : task_(task),
+        first_plain_id_(decodes && kHasPlainTiles ? first_page_id(plain_pass()) : 0),
         tile_(task, decodes ? 0 : static_cast<Word>(wave_index()) / kSlices * kTileSize,
               buffer(kShape.buffers)) {}
 
   RUDDLE_INLINE void run() {
-    if constexpr (has_plain_tiles(kFamily, kHeadSize)) {
-      // Only a compressed cache has exact pages.
-      const bool is_plain = task_.args().cache.pools[kMainPool].plain != 0;
-      if (!is_plain) attend_coded(task_.pass(kMainPool));
-      const Pass plain = task_.pass(is_plain ? kMainPool : kExactPool);
+    if constexpr (kHasPlainTiles) {
+      if (!is_plain()) attend_coded(task_.pass(kMainPool));
       if constexpr (decodes) {
-        attend_in_place(plain);
+        attend_in_place(plain_pass());
       } else {
-        attend_copied(plain);
+        attend_copied(plain_pass());
       }
     } else {
       RUDDLE_ROLLED
@@ -48,17 +50,23 @@ class Block {
   }
   RUDDLE_INLINE static void sync_key_lane() { kLaneWaves == 1 ? sync_wave() : sync_block(); }
 
+  // Only a compressed cache has exact pages, so just one pool is plain.
+  RUDDLE_INLINE bool is_plain() const { return task_.args().cache.pools[kMainPool].plain != 0; }
+  RUDDLE_INLINE Pass plain_pass() const { return task_.pass(is_plain() ? kMainPool : kExactPool); }
+  RUDDLE_INLINE static int first_page_id(const Pass& pass) {
+    const int tile = pass.first_tile() + key_lane() * kPageKeyTiles;
+    return tile < pass.end_tile() ? pass.page_id(tile) : 0;
+  }
+
   // In decode no page is read twice, so none is copied.
   RUDDLE_INLINE void attend_in_place(const Pass& pass) {
     constexpr int kStride = kShape.key_lanes * kPageKeyTiles;
-    int tile = pass.first_tile() + key_lane() * kPageKeyTiles;
-    if (tile >= pass.end_tile()) return;
-    int id = pass.page_id(tile);
+    int tile = pass.first_tile() + key_lane() * kPageKeyTiles, id = first_plain_id_;
     RUDDLE_ROLLED
     for (; tile < pass.end_tile(); tile += kStride) {
       const char* address = pass.address(id, 0);
       id = pass.page_id(tile + kStride);
-      tile_.attend<kPageKeyTiles, kOperandBytes>(address, pass.visit(tile), [] {});
+      tile_.attend<kPageKeyTiles, kOperandBytes>(address, pass.visit(tile));
       if constexpr (kSlices > 1) sync_block();
     }
   }
@@ -75,37 +83,64 @@ class Block {
       sync_block();
       copy.start(buffer(stage ^ 1), pass.address(next_id, tile + kRoundTiles));
       next_id = pass.page_id(tile + 2 * kRoundTiles);
-      tile_.attend<kRoundTiles, kOperandBytes>(buffer(stage), pass.visit(tile), [] {});
+      tile_.attend<kRoundTiles, kOperandBytes>(buffer(stage), pass.visit(tile));
     }
     copy.finish();
   }
 
   RUDDLE_INLINE void attend_coded(const Pass& pass) {
+    if (pass.first_tile() + key_lane() * kRoundTiles >= pass.end_tile()) return;
+    if constexpr (kShape.copies_codes) {
+      attend_copied_codes(pass);
+    } else {
+      attend_fetched_codes(pass);
+    }
+    if constexpr (kShape.buffers > 1) sync_key_lane();
+  }
+
+  // While one round is attended, the next is there to be expanded and the one after it is on its way.
+  RUDDLE_INLINE void attend_copied_codes(const Pass& pass) {
+    const int bytes = kRoundTiles * pass.pool().tile_bytes;
+    const auto codes = [&](int stage) RUDDLE_INLINE_LAMBDA { return buffer(kShape.buffers) + stage * bytes; };
+    const Expander<kLaneWaves, kRoundTiles> expander(pass.pool());
+    SharedCopy<kRoundTiles * 2 * kHeadOperands * kOperandBytes, kPrefillAttentionThreads> copy;
+    int tile = pass.first_tile();
+    copy.start(codes(0), pass.address(pass.page_id(tile), tile), bytes);
+    copy.finish();
+    copy.start(codes(1), pass.address(pass.page_id(tile + kRoundTiles), tile + kRoundTiles), bytes);
+    int later_id = pass.page_id(tile + 2 * kRoundTiles);
+    sync_block();
+    RUDDLE_ROLLED
+    for (int stage = 0; tile < pass.end_tile(); tile += kRoundTiles, stage ^= 1) {
+      expander.expand(codes(stage), buffer(stage));
+      copy.finish();
+      sync_block();
+      copy.start(codes(stage), pass.address(later_id, tile + 2 * kRoundTiles), bytes);
+      later_id = pass.page_id(tile + 3 * kRoundTiles);
+      tile_.attend<kRoundTiles, kExpandedOperandBytes>(buffer(stage), pass.visit(tile));
+    }
+    copy.finish();
+  }
+
+  RUDDLE_INLINE void attend_fetched_codes(const Pass& pass) {
     constexpr int kStride = kShape.key_lanes * kRoundTiles;
     int tile = pass.first_tile() + key_lane() * kRoundTiles;
-    if (tile >= pass.end_tile()) return;
     int id = pass.page_id(tile), next_id = pass.page_id(tile + kStride);
     Expander<kLaneWaves, kRoundTiles> expander(pass.pool());
     expander.fetch(pass.address(id, tile));
     RUDDLE_ROLLED
     for (int stage = 0; tile < pass.end_tile(); tile += kStride, stage ^= kShape.buffers - 1) {
-      // Decode waits for memory, and fetches as early as it can. Prefill is short of registers.
-      expander.template expand<decodes>(pass.address(id, tile), buffer(stage),
-                                        pass.address(next_id, tile + kStride));
+      expander.expand_and_fetch(pass.address(id, tile), buffer(stage), pass.address(next_id, tile + kStride));
       id = next_id;
       next_id = pass.page_id(tile + 2 * kStride);
       sync_key_lane();
-      tile_.attend<kRoundTiles, kExpandedOperandBytes>(buffer(stage), pass.visit(tile),
-                                                       [&]() RUDDLE_INLINE_LAMBDA {
-                                                         if constexpr (!decodes)
-                                                           expander.fetch(pass.address(id, tile + kStride));
-                                                       });
+      tile_.attend<kRoundTiles, kExpandedOperandBytes>(buffer(stage), pass.visit(tile));
       if constexpr (kShape.buffers == 1) sync_key_lane();
     }
-    if constexpr (kShape.buffers > 1) sync_key_lane();
   }
 
   const Task& task_;
+  int first_plain_id_;  // Read ahead of the queries, so that the two waits overlap.
   QueryTile tile_;
 };
 
@@ -132,7 +167,7 @@ RUDDLE_KERNEL(kMergeThreads, 2) attention_merge(RUDDLE_INDEXED const AttentionAr
   if (query >= task.queries()) return;
   if (group < kGroups) {
     QuadPartial partial;
-    _Pragma("unroll 4") for (int split = group; split < args.splits; split += kGroups) {
+    _Pragma("unroll 4") for (int split = group; split < args.splits.value; split += kGroups) {
       partial.merge(task.saved_split(query, split), channel);
     }
     partial.save(shared_memory<float>() + group * kPartialFloats, channel);

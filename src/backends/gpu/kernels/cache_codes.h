@@ -31,42 +31,55 @@ RUDDLE_INLINE Word2 wide_levels(const CachedSide& side, Word codes) {
   return (upper & is_upper) | (narrow_levels(side, codes) & ~is_upper);
 }
 
-// Two neighbouring keys' values for one channel of a pair.
-template <int channel, int first_key>
-RUDDLE_INLINE Word scaled_levels(Word2 levels, Word scales) {
-  constexpr int kFirst = looked_up_byte(2 * first_key + channel);
-  constexpr int kSecond = looked_up_byte(2 * first_key + 2 + channel);
-  static_assert(kFirst / 4 == kSecond / 4 && kLevelUnit == 128);
-  const auto biased = bits_as<Half2>(pick_bytes<kFirst % 4, 4, kSecond % 4, 4>(levels[kFirst / 4], 0x48));
-  return bits_as<Word>((biased - static_cast<_Float16>(9)) * bits_as<Half2>(scales));
+// word(i) gives the item's words, for codes of up to eight bits.
+template <class Words>
+RUDDLE_INLINE void look_up_item(const CachedSide& side, Words word, Word2 (&levels)[kItemPairs]) {
+  const auto for_each_pair = [&](auto levels_of) RUDDLE_INLINE_LAMBDA {
+    RUDDLE_UNROLL
+    for (int pair = 0; pair < kItemPairs; ++pair) levels[pair] = levels_of(pair);
+  };
+  if (side.bits == 3) {
+    const Word spread =
+        (word(0) >> 3 & kEachNibble) | (word(1) >> 2 & 2 * kEachNibble) | (word(2) >> 1 & 4 * kEachNibble);
+    for_each_pair([&](int pair)
+                      RUDDLE_INLINE_LAMBDA { return narrow_levels(side, pair < 3 ? word(pair) : spread); });
+  } else if (side.bits == 4) {
+    for_each_pair([&](int pair) RUDDLE_INLINE_LAMBDA { return wide_levels(side, word(pair)); });
+  } else if (side.bits == 2) {
+    for_each_pair([&](int pair) RUDDLE_INLINE_LAMBDA {
+      return narrow_levels(side, word(pair / 2) >> pair % 2 * 2 & 3 * kEachNibble);
+    });
+  } else {
+    for_each_pair([&](int pair) RUDDLE_INLINE_LAMBDA { return Word2{word(2 * pair), word(2 * pair + 1)}; });
+  }
 }
 
-// Gives each channel's four keys as halves, for codes of up to eight bits.
-RUDDLE_INLINE void decode_item(const CachedSide& side, const Word* words, Word2 scales,
-                               Word2 (&channels)[kItemChannels]) {
-  Word2 levels[kItemPairs];
-  if (side.bits < 4) {
-    constexpr Word kTwoBits = 3 * kEachNibble;
-    const Word spread =
-        (words[0] >> 3 & kEachNibble) | (words[1] >> 2 & 2 * kEachNibble) | (words[2] >> 1 & 4 * kEachNibble);
-    const Word4 pairs = side.bits == 3 ? Word4{words[0], words[1], words[2], spread}
-                                       : Word4{words[0], words[0] >> 2, words[1], words[1] >> 2} & kTwoBits;
-    RUDDLE_UNROLL
-    for (int pair = 0; pair < kItemPairs; ++pair) levels[pair] = narrow_levels(side, pairs[pair]);
-  } else if (side.bits == 4) {
-    RUDDLE_UNROLL
-    for (int pair = 0; pair < kItemPairs; ++pair) levels[pair] = wide_levels(side, words[pair]);
-  } else {
-    RUDDLE_UNROLL
-    for (int pair = 0; pair < kItemPairs; ++pair) levels[pair] = {words[2 * pair], words[2 * pair + 1]};
+// Two bytes of levels as halves, scaled.
+template <int first, int second>
+RUDDLE_INLINE Word scaled_levels(Word2 levels, Half2 scales) {
+  static_assert(first / 4 == second / 4 && kLevelUnit == 128);
+  const auto biased = bits_as<Half2>(pick_bytes<first % 4, 4, second % 4, 4>(levels[first / 4], 0x48));
+  return bits_as<Word>((biased - static_cast<_Float16>(9)) * scales);
+}
+
+using KeyScales = Vector<_Float16, kItemKeys>;
+
+// The four keys of one of a pair's channels.
+template <int channel>
+RUDDLE_INLINE Word2 channel_values(Word2 levels, KeyScales scales) {
+  return {scaled_levels<looked_up_byte(channel), looked_up_byte(2 + channel)>(levels, scales.lo),
+          scaled_levels<looked_up_byte(4 + channel), looked_up_byte(6 + channel)>(levels, scales.hi)};
+}
+
+// Each key's two channels of a pair.
+RUDDLE_INLINE Word4 key_values(Word2 levels, KeyScales scales) {
+  if constexpr (looked_up_byte(1) != 1) {
+    constexpr auto kAt = looked_up_byte;
+    levels = {pick_bytes<kAt(0), kAt(1), kAt(2), kAt(3)>(levels[0], levels[1]),
+              pick_bytes<kAt(4), kAt(5), kAt(6), kAt(7)>(levels[0], levels[1])};
   }
-  RUDDLE_UNROLL
-  for (int pair = 0; pair < kItemPairs; ++pair) {
-    channels[2 * pair] = {scaled_levels<0, 0>(levels[pair], scales[0]),
-                          scaled_levels<0, 2>(levels[pair], scales[1])};
-    channels[2 * pair + 1] = {scaled_levels<1, 0>(levels[pair], scales[0]),
-                              scaled_levels<1, 2>(levels[pair], scales[1])};
-  }
+  return {scaled_levels<0, 1>(levels, scales.xx), scaled_levels<2, 3>(levels, scales.yy),
+          scaled_levels<4, 5>(levels, scales.zz), scaled_levels<6, 7>(levels, scales.ww)};
 }
 
 // One key's share of an item. A lane holds a quad of its channels, and its neighbour the other quad.

@@ -8,57 +8,61 @@ namespace ruddle::gpu {
 
 class CacheWriter {
  public:
-  // Attention multiplies whole pages, and a weight of zero would not cancel a stale NaN. So where V is
-  // written, a sequence's last row clears the rest of its page.
   RUDDLE_INLINE CacheWriter(const CachedHeads& cache, const PagePool& pool, int side, int page, int kv_head,
-                            Word key, bool clears_later_keys)
+                            Word key)
       : cache_(cache),
         pool_(pool),
         side_(pool.sides[side]),
-        first_tile_(pool.pages + side_.offset +
-                    (static_cast<size_t>(page) * cache.kv_heads + kv_head) * kPageKeyTiles * pool.tile_bytes),
-        key_(key),
-        end_(clears_later_keys ? kPageKeys : key + 1),
+        tile_(pool.pages + side_.offset +
+              static_cast<size_t>((page * cache.kv_heads + kv_head) * kPageKeyTiles + key / kTileSize) *
+                  static_cast<Word>(pool.tile_bytes)),
+        key_(key % kTileSize),
         is_key_(side == kKeySide) {}
 
   RUDDLE_INLINE void write(const float* head) const {
-    if (side_.bits == kHalfBits) {
-      write_halves(head);
-    } else {
+    if (side_.bits < kHalfBits) {
       compress(head);
+      return;
     }
+    RUDDLE_ROLLED
+    for (int channel = 4 * lane_index(); channel < cache_.head_size; channel += 4 * kWaveSize)
+      set_quad(channel, pack_halves(load<Float4>(head + channel)));
+  }
+
+  // Makes the vector zero. Here `parts` threads share the work, rather than a wave.
+  RUDDLE_INLINE void clear(int part, int parts) const {
+    if (side_.bits < kHalfBits) {
+      if (part == 0) set_scale(0);
+      return;
+    }
+    RUDDLE_ROLLED
+    for (int channel = 4 * part; channel < cache_.head_size; channel += 4 * parts) set_quad(channel, 0);
   }
 
  private:
-  RUDDLE_INLINE char* tile_of(Word key) const { return first_tile_ + key / kTileSize * pool_.tile_bytes; }
-
-  RUDDLE_INLINE ItemWriter item_of(Word key, Word channel) const {
-    return {tile_of(key), cache_.padded_head_size, key % kTileSize, channel};
+  RUDDLE_INLINE ItemWriter item_of(Word channel) const {
+    return {tile_, cache_.padded_head_size, key_, channel};
   }
 
-  RUDDLE_INLINE void set_quad(Word key, Word channel, Word2 halves) const {
+  RUDDLE_INLINE void set_scale(float scale) const {
+    store(tile_ + side_.bits * word_plane_bytes(cache_.head_size) + key_ * 2,
+          static_cast<uint16_t>(pack_halves(scale, 0)));
+  }
+
+  RUDDLE_INLINE void set_quad(Word channel, Word2 halves) const {
     const auto set_each = [&](auto address_of) RUDDLE_INLINE_LAMBDA {
       RUDDLE_UNROLL
       for (int i = 0; i < 4; ++i) store(address_of(i), static_cast<uint16_t>(halves[i / 2] >> i % 2 * 16));
     };
-    char* operand = tile_of(key) + channel / kTileSize * kOperandBytes;
+    char* operand = tile_ + channel / kTileSize * kOperandBytes;
     if (!pool_.plain) {
-      const ItemWriter item = item_of(key, channel);
+      const ItemWriter item = item_of(channel);
       set_each([&](int i) RUDDLE_INLINE_LAMBDA { return item.half(i); });
     } else if (is_key_) {
-      store(operand + Tile::quad_offset(key % kTileSize, channel % kTileSize / 4), halves);
+      store(operand + Tile::quad_offset(key_, channel % kTileSize / 4), halves);
     } else {
-      char* first = operand + Tile::quad_offset(channel % kTileSize, key % kTileSize / 4) + key % 4 * 2;
+      char* first = operand + Tile::quad_offset(channel % kTileSize, key_ / 4) + key_ % 4 * 2;
       set_each([&](int i) RUDDLE_INLINE_LAMBDA { return first + Tile::quad_offset(i, 0); });
-    }
-  }
-
-  RUDDLE_INLINE void write_halves(const float* head) const {
-    RUDDLE_ROLLED
-    for (int channel = 4 * lane_index(); channel < cache_.head_size; channel += 4 * kWaveSize) {
-      Word2 halves = pack_halves(load<Float4>(head + channel));
-      RUDDLE_ROLLED
-      for (Word key = key_; key < end_; ++key, halves = 0) set_quad(key, channel, halves);
     }
   }
 
@@ -89,11 +93,7 @@ class CacheWriter {
 
     constexpr float kLargestHalf = 65504;
     const float scale = kLevelUnit * squares * reciprocal_sqrt(max(squares * level_squares, 1e-30F));
-    const Word key = key_ + lane_index();
-    if (key >= end_) return;
-    const float stored = key > key_ ? 0 : scale > kLargestHalf ? kLargestHalf : scale;  // Keeps a NaN.
-    store(tile_of(key) + side_.bits * word_plane_bytes(cache_.head_size) + key % kTileSize * 2,
-          static_cast<uint16_t>(pack_halves(stored, 0)));
+    if (lane_index() == 0) set_scale(scale > kLargestHalf ? kLargestHalf : scale);  // Keeps a NaN.
   }
 
   // This and the next return the lane's sum of squared levels.
@@ -107,7 +107,7 @@ class CacheWriter {
       RUDDLE_UNROLL
       for (int i = 0; i < 4; ++i) {
         const int level = static_cast<int8_t>(rounded[i]);
-        item_of(key_, channel).set_level(i, level);
+        item_of(channel).set_level(i, level);
         level_squares += level * level;
       }
     });
@@ -130,7 +130,7 @@ class CacheWriter {
       }
       const Word neighbours = shuffle_xor<1>(codes);
       if (!is_real) return;
-      item_of(key_, channel).set_codes(side_.bits, codes, neighbours);
+      item_of(channel).set_codes(side_.bits, codes, neighbours);
       const Word2 levels = wide_levels(side_, codes | neighbours << 16) ^ 0x80808080;
       level_squares = dot4(levels[0], levels[0], dot4(levels[1], levels[1], level_squares));
     });
@@ -141,9 +141,8 @@ class CacheWriter {
   const CachedHeads& cache_;
   const PagePool& pool_;
   const CachedSide& side_;
-  char* first_tile_;
-  Word key_;
-  Word end_;
+  char* tile_;
+  Word key_;  // Within the tile.
   bool is_key_;
 };
 

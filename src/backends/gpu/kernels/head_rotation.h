@@ -75,7 +75,7 @@ struct TeamHead {
   RUDDLE_INLINE void mix_lanes() {
     const float sign = (team_lane() & span) != 0 ? -1.0F : 1.0F;
     RUDDLE_UNROLL
-    for (float& value : values) value = shuffle_xor<span>(value) + sign * value;
+    for (float& value : values) value = __builtin_fmaf(sign, value, shuffle_xor<span>(value));
     if constexpr (2 * span < kTeamLanes) mix_lanes<2 * span>();
   }
 

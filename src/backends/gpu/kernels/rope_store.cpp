@@ -81,17 +81,46 @@ RUDDLE_INLINE void copy_head(const float* from, float* to, int size) {
     store(to + channel, load<Float4>(from + channel));
 }
 
+// Calls write(writer) for each place that takes this side of a key in the row's page.
+template <class Write>
+RUDDLE_INLINE void for_each_copy(const CachedHeads& cache, const RowInput& row, int side, int kv_head,
+                                 Word key, Write write) {
+  const int pools = cache.has_exact_pool() && row.exact_page >= 0 ? 2 : 1;
+  // Only the last pool can be plain. A shared V needs a side of its own there, as it lies the other way.
+  const int copies = pools + (cache.source_sides == 1 ? cache.pools[pools - 1].plain : 0);
+  RUDDLE_ROLLED
+  for (int copy = 0; copy < copies; ++copy) {
+    const int pool = min(copy, pools - 1), page = pool == kMainPool ? row.page : row.exact_page;
+    write(CacheWriter(cache, cache.pools[pool], copy < pools ? side : kValueSide, page, kv_head, key));
+  }
+}
+
+// Attention multiplies whole pages, and a weight of zero would not cancel a stale NaN. So the values after a
+// sequence's last row are cleared.
+RUDDLE_INLINE void clear_rest_of_page(const CachedHeads& cache, const RowInput& row, int kv_head) {
+  constexpr int kParts = kRowThreads / kPageKeys;
+  const int key = thread_index() % kPageKeys;
+  if (row.ends_sequence == 0 || key <= (row.position & (kPageKeys - 1))) return;
+  for_each_copy(cache, row, cache.source_sides - 1, kv_head, key,
+                [](const CacheWriter& writer)
+                    RUDDLE_INLINE_LAMBDA { writer.clear(thread_index() / kPageKeys, kParts); });
+}
+
 }  // namespace
 
-// Grid: rows, by blocks of heads.
+// Grid: rows, by blocks. The first blocks each clear a KV head, and the others have a wave for each head.
 RUDDLE_KERNEL(kRowThreads, 2) rope_store(RUDDLE_INDEXED const RopeStoreArguments args) {
   const CachedHeads& cache = args.cache;
-  const int index = block_y() * (kRowThreads / kWaveSize) + wave_index();
+  const RowInput row = args.rows[block_x()];
+  if (block_y() < cache.kv_heads) {
+    clear_rest_of_page(cache, row, block_y());
+    return;
+  }
+  const int index = (block_y() - cache.kv_heads) * (kRowThreads / kWaveSize) + wave_index();
   if (index >= args.heads + cache.source_sides * cache.kv_heads) return;
   const bool is_query = index < args.heads;
   const int side = index < args.heads + cache.kv_heads ? kKeySide : kValueSide;
   const int kv_head = index - args.heads - side * cache.kv_heads;
-  const RowInput row = args.rows[block_x()];
   float* source = row_of(args.qkv, block_x()) + index * cache.head_size;
   float* head = shared_memory<float>() + wave_index() * cache.head_size;
 
@@ -111,17 +140,8 @@ RUDDLE_KERNEL(kRowThreads, 2) rope_store(RUDDLE_INDEXED const RopeStoreArguments
     copy_head(head, source, cache.head_size);
     return;
   }
-  const int pools = cache.has_exact_pool() && row.exact_page >= 0 ? 2 : 1;
-  const bool is_value = side == cache.source_sides - 1;
-  // Only the last pool can be plain. A shared V needs a side of its own there, as it lies the other way.
-  const int writes = pools + (cache.source_sides == 1 ? cache.pools[pools - 1].plain : 0);
-  RUDDLE_ROLLED
-  for (int write = 0; write < writes; ++write) {
-    const int pool = min(write, pools - 1), page = pool == kMainPool ? row.page : row.exact_page;
-    CacheWriter(cache, cache.pools[pool], write < pools ? side : kValueSide, page, kv_head,
-                row.position & (kPageKeys - 1), is_value && row.ends_sequence != 0)
-        .write(head);
-  }
+  for_each_copy(cache, row, side, kv_head, row.position & (kPageKeys - 1),
+                [&](const CacheWriter& writer) RUDDLE_INLINE_LAMBDA { writer.write(head); });
 }
 
 }  // namespace ruddle::gpu

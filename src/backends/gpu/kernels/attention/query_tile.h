@@ -38,9 +38,9 @@ class QueryTile {
   }
 
   // `start` has `tiles` plain tiles, with their operands `stride` bytes apart. With several slices this has a
-  // barrier, and another must come before the next call. `midway` runs once the scores' registers are free.
-  template <int tiles, int stride, class Action>
-  RUDDLE_INLINE void attend(const char* start, const Visit& visit, Action midway) {
+  // barrier, and another must come before the next call.
+  template <int tiles, int stride>
+  RUDDLE_INLINE void attend(const char* start, const Visit& visit) {
     const auto operand = [&](int tile, int side, int step) RUDDLE_INLINE_LAMBDA {
       return start + first_step() * stride + ((2 * tile + side) * kHeadOperands + step) * stride;
     };
@@ -60,15 +60,12 @@ class QueryTile {
       mask(scores, visit);
     to_weights(scores);
 
-    Tile::Rows weights[tiles][1];
-    RUDDLE_UNROLL
-    for (int tile = 0; tile < tiles; ++tile) weights[tile][0] = Tile::to_half_rows(scores[tile][0]);
-    midway();
     RUDDLE_UNROLL
     for (int tile = 0; tile < tiles; ++tile) {
+      const Tile::Rows weights[1] = {Tile::to_half_rows(scores[tile][0])};
       RUDDLE_UNROLL
       for (int step = 0; step < kSteps; ++step) {
-        Tile::add_half_products(weighted_[step], weights[tile], operand(tile, kValueSide, step));
+        Tile::add_half_products(weighted_[step], weights, operand(tile, kValueSide, step));
         if (step % (2 * kStepsInFlight) == 2 * kStepsInFlight - 1) limit_reordering();
       }
     }

@@ -91,7 +91,7 @@ RUDDLE_INLINE void finish_block(const Task& task, const QueryTile& tile) {
       const int own = wave_first + lane_index() / kTeamLanes, query = min(own, count - 1);
       auto partial =
           TeamPartial::join<key_lanes>(partials + query * kPartialFloats, kTileSize * kPartialFloats);
-      if (task.args().splits == 1) {
+      if (task.args().splits.value == 1) {
         partial.write_result(task, first + query, own < count);
       } else if (own < count) {
         partial.save(task.saved_split(first + query, block_x()));

@@ -36,7 +36,15 @@ struct AttentionShape {
   int buffers;          // In shared memory, for each key lane.
   int buffer_bytes;     // Of each.
   int resident_blocks;  // On a compute unit.
-  int shared_bytes;     // The buffers, then the scores that slices exchange. At the end, the results.
+  bool copies_codes;    // Coded tiles pass through two more buffers, rather than through registers.
+  int working_bytes;    // The buffers, then the scores that slices exchange.
+  int result_bytes;     // These take their place at the end.
+
+  // For a cache whose largest coded tile has so many bytes.
+  constexpr int shared_bytes(int coded_tile_bytes) const {
+    const int working = working_bytes + (copies_codes ? 2 * round_tiles * coded_tile_bytes : 0);
+    return working > result_bytes ? working : result_bytes;
+  }
 };
 
 constexpr AttentionShape attention_shape(const Family& family, int head_size, bool decodes) {
@@ -51,11 +59,11 @@ constexpr AttentionShape attention_shape(const Family& family, int head_size, bo
   shape.resident_blocks = decodes       ? family.attention_blocks * kMostDecodeWaves / shape.waves
                           : slices == 1 ? family.attention_blocks
                                         : 1;
-  const int working = shape.key_lanes * shape.buffers * shape.buffer_bytes +
-                      (slices > 1 ? shape.waves * kPageKeyTiles * kScoreTileBytes : 0);
-  const int saving = (shape.waves < kSavingWaves ? shape.waves : kSavingWaves) / slices * kTileSize *
-                     partial_attention_bytes(head_size);
-  shape.shared_bytes = working > saving ? working : saving;
+  shape.copies_codes = !decodes && slices == 1;
+  shape.working_bytes = shape.key_lanes * shape.buffers * shape.buffer_bytes +
+                        (slices > 1 ? shape.waves * kPageKeyTiles * kScoreTileBytes : 0);
+  shape.result_bytes = (shape.waves < kSavingWaves ? shape.waves : kSavingWaves) / slices * kTileSize *
+                       partial_attention_bytes(head_size);
   return shape;
 }
 

@@ -79,7 +79,7 @@ class Task {
   RUDDLE_INLINE int queries() const { return run_.queries; }
   RUDDLE_INLINE int position(int query) const { return run_.first_position + token(query); }
   RUDDLE_INLINE float* head_in(const Activations& buffer, int head_size, int query) const {
-    const int head = block_y() * args_.group + run_.first_query + query - token(query) * args_.group;
+    const int head = (block_y() - token(query)) * args_.group.value + run_.first_query + query;
     return row_of(buffer, run_.first_row + token(query)) + head * head_size;
   }
 
@@ -96,8 +96,9 @@ class Task {
     const int first_main = first + exact_first;
     const int main_pages = max(first_recent, end - kRecentPages) - first_main;
     const int first_exact = max(first_recent, earliest_end - kRecentPages) - exact_first;
-    const Word count = main_pages + end - first_exact;
-    const int from = count * block_x() / args_.splits, to = count * (block_x() + 1) / args_.splits;
+    const int count = main_pages + end - first_exact;
+    const int share = args_.splits.divide(count + args_.splits.value - 1);
+    const int from = block_x() * share, to = min(from + share, count);
     if (pool == kMainPool)
       return {args_, run_, pool, first_main + from, first_main + min(to, main_pages), -1};
     return {args_,
@@ -110,13 +111,11 @@ class Task {
 
   RUDDLE_INLINE float* saved_split(int query, int split) const {
     const int slot = (block_z() * args_.cache.kv_heads + block_y()) * args_.run_queries + query;
-    return args_.partials + (slot * args_.splits + split) * kPartialFloats;
+    return args_.partials + (slot * args_.splits.value + split) * kPartialFloats;
   }
 
  private:
-  RUDDLE_INLINE int token(int query) const {
-    return static_cast<Word>(run_.first_query + query) / args_.group;
-  }
+  RUDDLE_INLINE int token(int query) const { return args_.group.divide(run_.first_query + query); }
 
   const AttentionArguments& args_;
   QueryRun run_;

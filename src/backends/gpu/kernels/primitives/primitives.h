@@ -93,13 +93,14 @@ RUDDLE_INLINE bool arrives_last(Word* counter, int blocks) {
   return true;
 }
 
-// A whole block copies `bytes` from global to shared memory, with other work between start and finish.
+// A whole block copies up to `bytes` from global to shared memory, with other work between start and finish.
 // A sync_block after finish makes the copy visible.
 template <int bytes, int threads>
 class SharedCopy {
  public:
-  RUDDLE_INLINE void start(char* shared, const char* global) {
+  RUDDLE_INLINE void start(char* shared, const char* global, int count = bytes) {
     destination_ = shared;
+    count_ = count;
     for_each_piece([&](int piece, int offset) RUDDLE_INLINE_LAMBDA {
       if constexpr (kHasAsyncCopy) {
         start_async_copy(shared + offset, global + offset);
@@ -122,15 +123,21 @@ class SharedCopy {
   static constexpr int kPieces = ceil_div(bytes, 16 * threads);
 
   template <class Visit>
-  RUDDLE_INLINE static void for_each_piece(Visit visit) {
+  RUDDLE_INLINE void for_each_piece(Visit visit) const {
     RUDDLE_UNROLL
     for (int piece = 0; piece < kPieces; ++piece) {
       const int offset = (piece * threads + thread_index()) * 16;
-      if ((piece + 1) * threads * 16 <= bytes || offset < bytes) visit(piece, offset);
+      if ((piece + 1) * threads * 16 <= count_) {
+        visit(piece, offset);
+      } else {
+        if (offset < count_) visit(piece, offset);
+        break;
+      }
     }
   }
 
   char* destination_;
+  int count_;
   Word4 pieces_[kPieces];
 };
 
