@@ -68,6 +68,13 @@ def test_each_object_names_the_cards_exact_target(shipped, target):
 
 
 @pytest.mark.parametrize("target", OBJECTS)
+def test_the_embedded_kernels_are_those_just_built(ruddle_binary, shipped, target):
+    modules = shipped(target)
+    built = {path.read_bytes() for path in (ruddle_binary.parent / "kernels" / target).glob("*.img")}
+    assert modules and all(module.read_bytes() in built for module in modules)
+
+
+@pytest.mark.parametrize("target", OBJECTS)
 def test_no_kernel_spills_or_uses_scratch(shipped, target):
     faults = []
     for module in shipped(target, or_one_that_shares_it=True):

@@ -5,9 +5,12 @@ ruddle_choose_gpu_targets(targets)
 ruddle_embed_kernels(embedded_images ${targets})
 ruddle_add_kernel_lint(tidy-kernels gfx1201 sm_80)
 
+# ccache can't see what #embed reads, and would hand back the kernels of an earlier build.
+ruddle_library(gpu_images SOURCES ${embedded_images})
+set_target_properties(ruddle_gpu_images PROPERTIES CXX_COMPILER_LAUNCHER "")
+
 ruddle_library(gpu
   SOURCES
-    ${embedded_images}
     cache_pools.cpp
     device_program.cpp
     drivers/cuda_cards.cpp
@@ -31,4 +34,4 @@ ruddle_library(gpu
     projector.cpp
     step_inputs.cpp
     weight_upload.cpp
-  USES ruddle_ops PkgConfig::xxhash PkgConfig::zstd)
+  USES ruddle_gpu_images ruddle_ops PkgConfig::xxhash PkgConfig::zstd)
