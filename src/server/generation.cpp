@@ -63,6 +63,12 @@ class Doorbell {
   std::vector<int> rung_;
 };
 
+std::shared_ptr<const Grammar> compile(const OutputFormat& format, const ServedModel& model) {
+  GrammarBuilder builder;
+  const GrammarPart root = format.add_to(builder, model.tokenizer);
+  return blaming(format.source.path(), [&] { return model.grammars.compile(builder, root); });
+}
+
 Json token_entry(Token token, float logprob, const Tokenizer& tokenizer, bool with_id) {
   const std::string text = token_bytes(token, tokenizer);
   Json entry = with_id ? Json{{"id", token}} : Json::object();
@@ -76,7 +82,10 @@ Json token_entry(Token token, float logprob, const Tokenizer& tokenizer, bool wi
 
 struct Generation::State {
   State(ServedModel& served, Exchange& asking, int choices_of_each, int choices_in_all)
-      : model(served), exchange(asking), choices(choices_of_each), admission(served, choices_in_all) {
+      : model(served),
+        exchange(asking),
+        choices(choices_of_each),
+        admission(std::in_place, served, choices_in_all) {
     exchange.on_client_gone([this] { doorbell.ring(Doorbell::kClientGone); });
   }
   ~State() { exchange.on_client_gone(nullptr); }
@@ -92,7 +101,7 @@ struct Generation::State {
   ServedModel& model;
   Exchange& exchange;
   const int choices;
-  const Admission admission;
+  std::optional<Admission> admission;
   Doorbell doorbell;
   std::vector<Reply> replies;
   std::vector<Outcome> outcomes;
@@ -103,8 +112,7 @@ Generation::Generation(ServedModel& model, GenerationRequest request, Exchange& 
   check_size(request, model);
   const int count = static_cast<int>(request.prompts.size()) * request.choices;
   state_ = std::make_unique<State>(model, exchange, request.choices, count);
-  if (request.format && !request.each.grammar)
-    request.format->source.reject("constrained output isn't supported");
+  if (request.format && !request.each.grammar) request.each.grammar = compile(*request.format, model);
 
   state_->outcomes.resize(count);
   state_->replies.reserve(count);
@@ -141,6 +149,7 @@ void Generation::run(const std::function<void(int index, const Event&)>& on_even
       }
     }
   }
+  state_->admission.reset();  // Before the client can learn that it is done, and send its next request.
   const Outcome all = total();
   log_info("{}: prompt of {} tokens ({} cached) in {:.2f} s, {} generated in {:.2f} s",
            state_->exchange.head().path, all.prompt_tokens, all.cached_tokens, all.prompt_seconds,

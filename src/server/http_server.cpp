@@ -253,6 +253,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void finish_request() {
     release_request();
+    has_served_ = true;
     if (std::exchange(outbox_, nullptr)->keeps_alive()) {
       await_request();
       return;
@@ -268,7 +269,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     const Clock::duration timeout = duration_of(options_.timeout_seconds);
     switch (state_) {
       case State::kIdle:
-        return last_progress_ + (listener_.is_draining ? kIdleLimitInDrain : kIdleLimit);
+        if (listener_.is_draining) return last_progress_ + kIdleLimitInDrain;
+        return last_progress_ + (has_served_ ? kIdleLimit : timeout);
       case State::kReceiving:
         return std::min(last_progress_, request_start_ + duration_of(request_bytes_ / kSlowestUpload)) +
                timeout;
@@ -318,6 +320,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   Tcp::socket socket_;
   asio::steady_timer timer_;
   State state_ = State::kIdle;
+  bool has_served_ = false;
   Clock::time_point request_start_;
   Clock::time_point last_progress_;
   Clock::time_point alarm_ = Clock::time_point::max();

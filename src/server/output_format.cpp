@@ -24,6 +24,19 @@ std::optional<OutputFormat> read_response_format(const Field& field) {
 
 }  // namespace
 
+GrammarPart OutputFormat::add_to(GrammarBuilder& builder, const Tokenizer& tokenizer) const {
+  const size_t skipped_before = builder.skipped_keywords().size();
+  const GrammarPart part = blaming(source.path(), [&] {
+    if (kind == Kind::kGbnf) return builder.gbnf(source.string(), &tokenizer);
+    return kind == Kind::kJsonObject ? builder.any_json_object()
+                                     : builder.json(json_text(source.json()), mode);
+  });
+  if (const std::vector<std::string>& skipped = builder.skipped_keywords(); skipped.size() > skipped_before)
+    log_warning("{} isn't strict, so not all of it is enforced: {}", source.path(),
+                printable(skipped.back(), 240));
+  return part;
+}
+
 std::optional<OutputFormat> read_output_format(const Field& body) {
   std::optional<OutputFormat> format = read_response_format(body["response_format"]);
   const auto take = [&](OutputFormat::Kind kind, const Field& source) {

@@ -23,6 +23,7 @@ ServedModel::ServedModel(Model opened, std::unique_ptr<Device> chosen, Plan plan
       created(std::time(nullptr)),
       model(std::move(opened)),
       tokenizer(read_vocabulary(model.gguf().metadata())),
+      grammars(tokenizer),
       template_source(options.template_file
                           ? read_text_file(*options.template_file)
                           : model.gguf().metadata().string("tokenizer.chat_template").value_or("")),

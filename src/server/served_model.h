@@ -43,6 +43,7 @@ struct ServedModel {
   const int64_t created;  // Unix time.
   const Model model;
   const Tokenizer tokenizer;
+  const GrammarCompiler grammars;
   const std::string template_source;
   const std::optional<ChatTemplate> chat_template;  // Base models have none.
   const std::unique_ptr<Device> device;
