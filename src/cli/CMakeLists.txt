@@ -14,6 +14,9 @@ add_executable(ruddle
   inspect_command.cpp
   main.cpp
   model_flags.cpp
+  passkey_command.cpp
+  perplexity_caches.cpp
+  perplexity_chunks.cpp
   perplexity_command.cpp
   plan_command.cpp
   prediction_quality.cpp

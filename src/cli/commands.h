@@ -11,6 +11,7 @@ void serve_command(CommandLine& line);
 void bench_command(CommandLine& line);
 void bench_server_command(CommandLine& line);  // `bench --server`
 void perplexity_command(CommandLine& line);
+void passkey_command(CommandLine& line);
 void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);
 void doctor_command(CommandLine& line);

@@ -26,6 +26,7 @@ const std::vector<Command> kCommands = {
     {"serve", serve_command, "Answer OpenAI's and llama-server's HTTP APIs"},
     {"bench", bench_command, "Measure prefill and decode speed, or with --server URL that of a server"},
     {"perplexity", perplexity_command, "Measure how well a model predicts a text"},
+    {"passkey", passkey_command, "Test whether a model finds a number hidden in a long text"},
     {"tokenize", tokenize_command, "Show the tokens of a text"},
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
     {"doctor", doctor_command, "Show the GPUs, which one is used and how to fix the others; or test one"},

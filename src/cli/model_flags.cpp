@@ -122,6 +122,8 @@ void ModelFlags::add_single_valued_to(CommandLine& line) {
   add_switch_off(line, "--no-mmap", file.mapping.mmap, "Read the file into memory rather than mapping it");
   add_switch_off(line, "--no-graphs", device.gpu.record_steps, "Launch GPU kernels one at a time");
   add_switch_off(line, "--no-f16-window", plan.cache.f16_window, "Compress the first and latest tokens too");
+  add_switch_off(line, "--uniform-cache", plan.cache.widen_keys,
+                 "Keep the key type even in layers with a large key bias");
   line.add_repeated("--override-kv", file.overrides, "Replace a metadata value: KEY=TYPE:VALUE");
 }
 

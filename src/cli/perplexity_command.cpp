@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
+#include "cli/perplexity_caches.h"
+#include "cli/perplexity_chunks.h"
 #include "cli/prediction_quality.h"
 #include "cli/reference_logits.h"
 #include "engine/engine.h"
@@ -16,6 +18,7 @@ constexpr int kDefaultChunkTokens = 512;
 
 struct PerplexityFlags {
   ModelFlags model;
+  CacheTypeLists cache_types;
   std::string text_file;
   std::string ids_file;
   int chunks = -1;
@@ -27,10 +30,12 @@ struct PerplexityFlags {
 
   void add_to(CommandLine& line);
   void check() const;
+  std::vector<CacheOptions> caches() const { return cache_types.settings(model.plan.cache); }
 };
 
 void PerplexityFlags::add_to(CommandLine& line) {
-  model.add_to(line);
+  model.add_all_but_cache_types_to(line);
+  cache_types.add_to(line);
   line.add("-f,--file", text_file, "The text");
   line.add("--ids", ids_file, "A file of token ids, in place of the text");
   line.add("--chunks", chunks, IntWithin{-1}, "Stop after this many chunks of -c tokens (512 by default)");
@@ -47,6 +52,11 @@ void PerplexityFlags::check() const {
   if (compare && reference_file.empty()) fail_usage("--kl-divergence needs --kl-divergence-base FILE");
   if (!compare && text_file.empty() == ids_file.empty()) fail_usage("give one of -f TEXT and --ids FILE");
   if (chunks == 0) fail_usage("--chunks 0 leaves nothing to score; use 1 or more, or -1 for all");
+  if (caches().size() > 1 && !(logits_file.empty() && reference_file.empty())) {
+    fail_usage(
+        "a list of cache types is compared with f16; drop --save-logits and --kl-divergence-base, or name "
+        "one type");
+  }
   if (logits_file.empty() && last) fail_usage("--last goes with --save-logits");
   if (!logits_file.empty() && (chunks > 0 || !reference_file.empty())) {
     fail_usage("--save-logits evaluates the text whole; drop --chunks and --kl-divergence-base");
@@ -71,15 +81,11 @@ std::vector<Token> read_ids(const std::string& path) {
   return ids;
 }
 
-struct Text {
-  std::vector<Token> tokens;
-  std::optional<Token> bos;  // If set, it replaces the first token of each chunk.
-};
-
-Text read_text(const PerplexityFlags& flags, const Model& model, const ReferenceLogitsReader* reference) {
+ChunkedText read_text(const PerplexityFlags& flags, const Model& model,
+                      const ReferenceLogitsReader* reference) {
   if (!flags.ids_file.empty() && !flags.logits_file.empty()) return {read_ids(flags.ids_file)};
   const Tokenizer tokenizer(read_vocabulary(model.gguf().metadata()));
-  Text text{.bos = tokenizer.vocabulary().add_bos ? tokenizer.vocabulary().bos : std::nullopt};
+  ChunkedText text{.bos = tokenizer.vocabulary().add_bos ? tokenizer.vocabulary().bos : std::nullopt};
   if (reference) {
     text.tokens = reference->tokens();
   } else if (!flags.ids_file.empty()) {
@@ -145,34 +151,26 @@ void keep_whole_chunks(std::vector<Token>& tokens, int context, int most_chunks)
   tokens.resize(chunks * context);
 }
 
-// Calls on_prediction(log probabilities, the token that really came next) for the chunk's scored positions.
-template <class OnPrediction>
-void score_chunk(Engine& engine, std::span<const Token> chunk, std::optional<Token> bos, int one_by_one_from,
-                 const OnPrediction& on_prediction) {
-  Request request{
-      .prompt = {chunk.begin(), chunk.end()}, .max_tokens = 0, .one_by_one_from = one_by_one_from};
-  if (bos) request.prompt.front() = *bos;
-  request.scoring.first_position = first_scored_position(static_cast<int>(chunk.size()));
-  request.scoring.on_logits = [&](int position, std::span<const float> logits) {
-    if (position + 1 < std::ssize(chunk)) on_prediction(log_softmax(logits), chunk[position + 1]);
-  };
-  engine.submit(std::move(request)).wait();
-}
-
 void measure_perplexity(PerplexityFlags& flags, Model model) {
   const int vocabulary_size = model.info().vocabulary_size;
   std::optional<ReferenceLogitsReader> reference;
   if (flags.compare) reference.emplace(flags.reference_file, vocabulary_size);
   const int context = chunk_tokens(flags, model, reference ? &*reference : nullptr);
-  Text text = read_text(flags, model, reference ? &*reference : nullptr);
+  ChunkedText text = read_text(flags, model, reference ? &*reference : nullptr);
   keep_whole_chunks(text.tokens, context, flags.chunks);
+  text.context = context;
+  text.one_by_one_from = flags.one_by_one_from;
+  flags.model.plan.context = context;
+  flags.model.plan.scored_rows = context - first_scored_position(context);
+  if (flags.caches().size() > 1) {
+    compare_caches(flags.model, std::move(model), flags.caches(), text);
+    return;
+  }
+
   std::optional<ReferenceLogitsWriter> writer;
   if (!flags.compare && !flags.reference_file.empty()) {
     writer.emplace(flags.reference_file, context, vocabulary_size, text.tokens);
   }
-
-  flags.model.plan.context = context;
-  flags.model.plan.scored_rows = context - first_scored_position(context);
   const PlacedModel placed = flags.model.place(std::move(model));
   Engine engine(placed.model.program(), *placed.device, placed.plan, nullptr);
 
@@ -181,13 +179,12 @@ void measure_perplexity(PerplexityFlags& flags, Model model) {
   const auto on_prediction = [&](const std::vector<float>& log_probabilities, Token next) {
     perplexity.add(log_probabilities, next);
     if (writer) writer->append(log_probabilities);
-    if (reference) divergence.add(reference->next(), log_probabilities, next);
+    if (reference) divergence.add({reference->next(), next}, log_probabilities, next);
   };
-  const size_t chunks = text.tokens.size() / context;
+  const int chunks = text.chunks();
   log_info("scoring {} chunks of {} tokens", chunks, context);
-  for (size_t i = 0; i < chunks; ++i) {
-    const auto chunk = std::span(text.tokens).subspan(i * context, context);
-    score_chunk(engine, chunk, text.bos, flags.one_by_one_from, on_prediction);
+  for (int i = 0; i < chunks; ++i) {
+    text.score(engine, i, on_prediction);
     fmt::print("[{}]{:.4f},{}", i + 1, perplexity.value(), i + 1 == chunks ? "\n" : "");
     std::fflush(stdout);
   }
@@ -203,6 +200,7 @@ void perplexity_command(CommandLine& line) {
   flags.add_to(line);
   line.parse();
   flags.check();
+  flags.model.plan.cache = flags.caches().front();
   if (flags.logits_file.empty()) {
     measure_perplexity(flags, flags.model.open_model());
   } else {

@@ -22,11 +22,15 @@ void print_json(const Model& model, const Plan& plan) {
   for (const Op& op : model.program().ops) {
     for (const Weight* weight : weights_of(op)) tensors[weight->name] = plan.devices[op.device].device.id;
   }
+  std::vector<std::string_view> key_types;
+  key_types.reserve(plan.cache_layers.size());
+  for (const CacheLayer& layer : plan.cache_layers) key_types.push_back(cache_format(layer.key_type).name);
   const nlohmann::ordered_json json = {{"model", model.info().description},
                                        {"context", plan.context},
                                        {"micro_batch", plan.limits.rows},
                                        {"cache_type_k", cache_format(plan.cache_types.key).name},
                                        {"cache_type_v", cache_format(plan.cache_types.value).name},
+                                       {"layer_key_types", key_types},
                                        {"exact_pages", plan.limits.exact_pages},
                                        {"notes", plan.notes},
                                        {"devices", devices},

@@ -10,8 +10,8 @@ namespace {
 // The reference file clips its log probabilities, so llama-perplexity leaves out those below this.
 constexpr float kLeastCountedLogProbability = -16;
 
-ptrdiff_t best_token(std::span<const float> values) {
-  return std::ranges::max_element(values) - values.begin();
+Token best_token(std::span<const float> values) {
+  return static_cast<Token>(std::ranges::max_element(values) - values.begin());
 }
 
 double percentile(const std::vector<double>& sorted, double share) {
@@ -32,18 +32,25 @@ std::vector<float> log_softmax(std::span<const float> logits) {
   return result;
 }
 
-void Divergence::add(std::span<const float> base, std::span<const float> tested, Token next) {
-  double sum = 0;
-  for (size_t token = 0; token < base.size(); ++token) {
-    if (base[token] > kLeastCountedLogProbability)
-      sum += std::exp(base[token]) * (base[token] - tested[token]);
+Prediction::Prediction(std::span<const float> log_probabilities, Token next)
+    : best(best_token(log_probabilities)), of_next(log_probabilities[next]) {
+  for (Token token = 0; token < std::ssize(log_probabilities); ++token) {
+    if (log_probabilities[token] > kLeastCountedLogProbability)
+      likely.emplace_back(token, log_probabilities[token]);
   }
+  likely.shrink_to_fit();
+}
+
+void Divergence::add(const Prediction& base, std::span<const float> tested, Token next) {
+  double sum = 0;
+  for (const auto& [token, log_probability] : base.likely)
+    sum += std::exp(log_probability) * (log_probability - tested[token]);
   divergences_.push_back(sum);
   divergence_.add(sum);
-  base_.add(base, next);
-  log_ratio_.add(base[next] - tested[next]);
-  probability_change_.add(std::exp(tested[next]) - std::exp(base[next]));
-  same_best_.add(best_token(base) == best_token(tested) ? 1 : 0);
+  base_.add(base.of_next);
+  log_ratio_.add(base.of_next - tested[next]);
+  probability_change_.add(std::exp(tested[next]) - std::exp(base.of_next));
+  same_best_.add(base.best == best_token(tested) ? 1 : 0);
 }
 
 void Divergence::print(const Perplexity& tested) const {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -13,6 +14,25 @@ using enum CacheType;
 
 // Each costs every measured model at most 2.4% of perplexity; see docs/kv-cache.md.
 constexpr CacheTypes kSafeTypes[] = {{kF16, kF16}, {kQ8, kQ8}, {kQ8, kTurbo4}};
+
+// A layer's biases may multiply the noise of its key type by this much before it gets a wider one.
+constexpr double kToleratedExcess = 8;
+
+// The squared error, as a share of a vector's squared norm.
+double distortion(CacheType type) {
+  constexpr double kByType[] = {0, 0.00005, 0.0115, 0.0095, 0.0345, 0.1175};
+  return kByType[static_cast<size_t>(type)];
+}
+
+CacheType widened(CacheType asked, double excess_noise) {
+  // q8_0 has precision to spare, so it may lose more.
+  const double tolerated = std::max(kToleratedExcess * distortion(asked), distortion(kTurbo4));
+  if (!(distortion(asked) * excess_noise > tolerated)) return asked;  // NaN too.
+  for (const CacheType type : {kTurbo3, kTurbo4, kQ8}) {
+    if (distortion(type) * excess_noise <= tolerated) return type;
+  }
+  return kF16;
+}
 
 void check_layer(const CacheLayer& layer, CacheTypes types) {
   if (types.compressed() && !can_compress(layer.head_size)) {
@@ -42,16 +62,42 @@ std::vector<CacheTypes> cache_candidates(const Program& program, const CacheOpti
   return candidates;
 }
 
-std::vector<CacheLayer> cache_layers_for(const Program& program, CacheTypes types) {
+std::vector<CacheLayer> CacheDesigner::layers(CacheTypes types, int context) {
+  if (is_compressed(types.key) && profiles_.empty()) profiles_ = profile_keys(program_);
   std::vector<CacheLayer> layers;
-  for (const CacheLayer& layer : program.cache_layers) {
-    layers.push_back({.kv_heads = layer.kv_heads,
-                      .head_size = layer.head_size,
-                      .shared_value_size = layer.shared_value_size,
-                      .key_type = types.key,
-                      .value_type = layer.shared_value_size > 0 ? types.key : types.value});
+  for (const CacheLayer& shape : program_.cache_layers) {
+    CacheLayer layer{.kv_heads = shape.kv_heads,
+                     .head_size = shape.head_size,
+                     .shared_value_size = shape.shared_value_size,
+                     .key_type = types.key,
+                     .value_type = shape.shared_value_size > 0 ? types.key : types.value};
+    if (is_compressed(types.key) && profiles_[layers.size()]) {
+      KeyConditioning conditioning = condition_keys(*profiles_[layers.size()], context);
+      if (widen_keys_) layer.key_type = widened(types.key, conditioning.excess_noise);
+      if (is_compressed(layer.key_type)) {
+        layer.key_offsets = std::move(conditioning.offsets);
+        layer.key_scales = std::move(conditioning.scales);
+      }
+    }
+    layers.push_back(std::move(layer));
   }
   return layers;
+}
+
+std::optional<std::string> describe_widened_keys(const std::vector<CacheLayer>& layers, CacheTypes types) {
+  std::vector<std::string> groups;
+  for (const CacheFormat& format : cache_formats()) {
+    std::vector<size_t> numbers;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (layers[i].key_type == format.type && format.type != types.key) numbers.push_back(i);
+    }
+    if (numbers.empty()) continue;
+    groups.push_back(fmt::format("{} in layer{} {}", format.name, numbers.size() > 1 ? "s" : "",
+                                 fmt::join(numbers, ", ")));
+  }
+  if (groups.empty()) return std::nullopt;
+  return fmt::format("keys are {}, where a large bias would swamp {}; --uniform-cache turns this off",
+                     fmt::join(groups, " and "), cache_format(types.key).name);
 }
 
 }  // namespace ruddle

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/program.h"
+#include "placement/key_profile.h"
 
 namespace ruddle {
 
@@ -23,12 +24,28 @@ struct CacheOptions {
   std::optional<CacheType> key_type;  // Empty is automatic.
   std::optional<CacheType> value_type;
   bool f16_window = true;  // Whether a compressed cache has exact pages.
+  bool widen_keys = true;  // In layers whose key bias would make the key type useless.
 };
 
 // What the options allow, largest first. Fails if they name a type that the model can't have.
 std::vector<CacheTypes> cache_candidates(const Program& program, const CacheOptions& options);
 
-// The program's cache layers, with these types.
-std::vector<CacheLayer> cache_layers_for(const Program& program, CacheTypes types);
+// Makes the cache layers for a choice of types.
+class CacheDesigner {
+ public:
+  // The program outlives this.
+  CacheDesigner(const Program& program, const CacheOptions& options)
+      : program_(program), widen_keys_(options.widen_keys) {}
+
+  std::vector<CacheLayer> layers(CacheTypes types, int context);
+
+ private:
+  const Program& program_;
+  bool widen_keys_;
+  std::vector<std::optional<KeyProfile>> profiles_;  // Read once compressed keys are tried.
+};
+
+// A line that names the layers whose keys are wider than `types` says, if there are any.
+std::optional<std::string> describe_widened_keys(const std::vector<CacheLayer>& layers, CacheTypes types);
 
 }  // namespace ruddle

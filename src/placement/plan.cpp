@@ -68,7 +68,8 @@ class Planner {
         device_(device),
         options_(options),
         budget_(budget_of(device.info(), options)),
-        candidates_(cache_candidates(program, options.cache)) {}
+        candidates_(cache_candidates(program, options.cache)),
+        designer_(program, options.cache) {}
 
   Plan plan(int wanted_context) {
     Plan plan = options_.context ? compress(wanted_context) : compress_and_shrink(wanted_context);
@@ -77,6 +78,8 @@ class Planner {
                                        plan.cache_types.name(), candidates_.front().name(),
                                        format_bytes(budget_)));
     }
+    if (const auto note = describe_widened_keys(plan.cache_layers, plan.cache_types))
+      plan.notes.push_back(*note);
     if (plan.context < wanted_context) {
       plan.notes.push_back(fmt::format("the context is {} tokens, as {} wouldn't fit in {}", plan.context,
                                        wanted_context, format_bytes(budget_)));
@@ -86,7 +89,7 @@ class Planner {
 
  private:
   Plan plan_at(int context, CacheTypes types) {
-    program_.cache_layers = cache_layers_for(program_, types);
+    program_.cache_layers = designer_.layers(types, context);
     const StepLimits limits = limits_for(program_, context, options_);
     return {.context = context,
             .limits = limits,
@@ -150,6 +153,7 @@ class Planner {
   const PlanOptions& options_;
   const uint64_t budget_;
   const std::vector<CacheTypes> candidates_;
+  CacheDesigner designer_;
 };
 
 }  // namespace

@@ -49,6 +49,12 @@ def test_a_prompt_file_reads_like_the_flag(greedy, tmp_path, encoding):
     assert greedy("-f", tmp_path / "prompt.txt").stdout == greedy("-p", "Grüße").stdout
 
 
+def test_an_empty_prompt_file_is_an_error(ruddle, random_model, tmp_path):
+    (tmp_path / "empty.txt").write_text("\n")
+    assert "empty.txt is empty" in ruddle.error("run", random_model, "-f", tmp_path / "empty.txt")
+    assert "standard input is empty" in ruddle.error("run", random_model, "-f", "-")
+
+
 def test_standard_input_can_be_one_prompt(greedy):
     assert greedy("-f", "-", stdin="one\ntwo\n").stdout == greedy("-p", "one\ntwo").stdout
 

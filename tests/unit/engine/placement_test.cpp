@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <random>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -92,6 +95,112 @@ TEST(Plan, WhatCannotFitIsRefusedWithTheNumbers) {
   EXPECT_THAT([] { plan_on(6 * kGiB, {.context = 20000}); }, ThrowsMessage<Error>(HasSubstr("-c 12288")));
   EXPECT_THAT([] { plan_on(2 * kGiB, {.vram_bytes = 24 * kGiB}); },
               ThrowsMessage<Error>(HasSubstr("smaller model")));
+}
+
+// The same model, on a device that counts the bytes of each cache type.
+Plan compressible_plan_on(uint64_t budget_bytes, PlanOptions options = {}, int head_size = 128) {
+  class CountingDevice : public ScriptedDevice {
+    Footprint footprint(const Program& program, const StepLimits& limits) const override {
+      uint64_t page_bytes = 0;
+      for (const CacheLayer& layer : program.cache_layers) {
+        for (const CacheType type : {layer.key_type, layer.value_type})
+          page_bytes += cached_vector_bytes(type, layer.head_size) * layer.kv_heads * kPageTokens;
+      }
+      return {4 * kGiB, page_bytes * limits.pages + 128 * kKiB * kPageTokens * limits.exact_pages, 0};
+    }
+  } device;
+  device.description.free_bytes = 100 * kGiB;
+  options.vram_bytes = budget_bytes;
+  Program program;
+  program.cache_layers.assign(32, {.kv_heads = 1024 / head_size, .head_size = head_size});
+  return make_plan(program, 131072, device, options);
+}
+
+TEST(Plan, WithoutAContextTheCacheGoesToQ8AndThenTheContextShrinks) {
+  const auto choice = [](uint64_t cache_mib) {
+    const Plan plan = compressible_plan_on(4 * kGiB + cache_mib * kMiB);
+    return fmt::format("{} {}", plan.cache_types.name(), plan.context);
+  };
+  EXPECT_EQ(choice(4096), "f16 32768");
+  EXPECT_EQ(choice(4095), "q8_0 32768");
+  EXPECT_EQ(choice(1040 + 84), "q8_0 16384");  // The exact pages take 84 MiB.
+  EXPECT_EQ(choice(520 + 83), "q8_0/turbo4 8192");
+}
+
+TEST(Plan, AutomaticTypesFitAndNeverOverrideAFlag) {
+  std::mt19937 random(1);
+  const auto any_type = [&]() -> std::optional<CacheType> {
+    if (random() % 2 == 0) return std::nullopt;
+    return cache_formats()[random() % cache_formats().size()].type;
+  };
+  int planned = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    const uint64_t budget = 4 * kGiB + random() % 4096 * kMiB;
+    const PlanOptions options{.context = 1 + random() % 65536, .cache = {any_type(), any_type()}};
+    Plan plan;
+    try {
+      plan = compressible_plan_on(budget, options);
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), HasSubstr("has a budget of"));
+      continue;
+    }
+    ++planned;
+    EXPECT_LE(plan.devices.front().footprint.total(), budget);
+    EXPECT_EQ(plan.context, options.context);
+    bool compressed_unasked = false;
+    for (const auto& [asked, got] : {std::pair(options.cache.key_type, plan.cache_types.key),
+                                     std::pair(options.cache.value_type, plan.cache_types.value)}) {
+      EXPECT_TRUE(asked ? got == *asked : got != CacheType::kTurbo2);
+      compressed_unasked |= !asked && is_compressed(got);
+    }
+    EXPECT_EQ(plan.notes.size(), compressed_unasked ? 1 : 0);
+  }
+  EXPECT_GT(planned, 200);
+}
+
+TEST(Plan, Turbo3TakesAtMost22PercentAtEveryHeadSize) {
+  for (const int head_size : {64, 128, 256, 512}) {
+    const Plan plan =
+        compressible_plan_on(24 * kGiB, {.cache = {CacheType::kTurbo3, CacheType::kTurbo3}}, head_size);
+    EXPECT_LE(plan.devices.front().footprint.cache_bytes, 0.22 * 4 * kGiB) << head_size;
+    EXPECT_EQ(plan.limits.rows, head_size == 64 ? 384 : 512);
+  }
+}
+
+TEST(KeyConditioning, RemovesTheMeanOfTheTurnedBias) {
+  constexpr int kContext = 1024;
+  for (const auto pairing : {Rope::Pairing::kAdjacent, Rope::Pairing::kHalves}) {
+    const KeyProfile profile{.head_size = 6,
+                             .rope = {pairing, {0.004F, 0.0001F}, 1.5F},
+                             .queries = {std::vector(6, 0.0), std::vector(6, 1.0)},
+                             .keys = {{3, -2, 50, 70, -90, 0}, std::vector(6, 1.0)}};
+    std::vector<float> expected = {0, 0, 0, 0, -90, 0};
+    for (int pair = 0; pair < 2; ++pair) {
+      const int a = pairing == Rope::Pairing::kAdjacent ? 2 * pair : pair;
+      const int b = pairing == Rope::Pairing::kAdjacent ? a + 1 : a + 2;
+      const double x = profile.keys.means[a], y = profile.keys.means[b];
+      for (int position = 0; position < kContext; ++position) {
+        const double angle = position * static_cast<double>(profile.rope.frequencies[pair]);
+        expected[a] += 1.5 * (x * std::cos(angle) - y * std::sin(angle)) / kContext;
+        expected[b] += 1.5 * (x * std::sin(angle) + y * std::cos(angle)) / kContext;
+      }
+    }
+    EXPECT_THAT(condition_keys(profile, kContext).offsets,
+                testing::Pointwise(testing::FloatNear(0.1F), expected));
+  }
+}
+
+TEST(KeyConditioning, ScalesOutliersAndLeavesOtherKeysAlone) {
+  const ChannelMoments even{std::vector(64, 0.0), std::vector(64, 1.0)};
+  KeyProfile profile{.head_size = 64, .queries = even, .keys = even};
+  EXPECT_THAT(condition_keys(profile, 4096).scales, IsEmpty());
+  profile.keys.variances[5] = 10000;
+  const std::vector<float> scales = condition_keys(profile, 4096).scales;
+  EXPECT_FLOAT_EQ(scales.at(5) / scales.at(0), 10);
+  for (const double broken : {0.0, double{NAN}, double{INFINITY}}) {
+    profile.keys.variances.assign(64, broken);
+    EXPECT_THAT(condition_keys(profile, 4096).scales, IsEmpty());
+  }
 }
 
 TEST(Sizes, AreReadInPowersOf1024) {
