@@ -101,7 +101,6 @@ void Engine::check(const Request& request) const {
   if (const int top = request.top_logprobs.value_or(0); top < 0 || top > kMostAlternatives) {
     fail("{} alternatives were asked for each token; use 0 to {}", top, kMostAlternatives);
   }
-  if (request.grammar) fail("this build can't enforce a grammar; leave it out");
 
   request.sampler.check();
   const int adjustments = request.sampler.most_adjustments(plan_.context, vocabulary_size_);
@@ -174,8 +173,14 @@ bool Engine::wait_for_work(Scheduler& scheduler, bool has_chores) {
 // The next step is queued before the last one's tokens are read, so a GPU never waits for the host. A CPU
 // does its work inside submit(), so queueing ahead would only delay each token by a step.
 void Engine::advance(Scheduler& scheduler, Backend& backend) {
-  const std::optional<Step> step = scheduler.next_step();
+  std::optional<Step> step = scheduler.next_step();
   publish_metrics(scheduler);
+  if (step && scheduler.needs_masks()) {
+    // A mask depends on the previous token, but only the sampler waits for it.
+    backend.start_early(*step);
+    if (scheduler.steps_in_flight() > 1) scheduler.finish_step(backend.collect());
+    scheduler.add_masks(*step);
+  }
   if (step) backend.submit(*step);
   const int may_stay_in_flight = step && on_gpu_ ? Backend::kStepsInFlight - 1 : 0;
   if (scheduler.steps_in_flight() > may_stay_in_flight) scheduler.finish_step(backend.collect());

@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "base/error.h"
+
 namespace ruddle {
 namespace {
 
@@ -20,6 +22,11 @@ ReplyWriter::ReplyWriter(const Request& request, int max_tokens, const Tokenizer
       reasoning_(request.reasoning),
       events_(std::move(events)) {
   outcome_.prompt_tokens = static_cast<int>(tokens_.size());
+  if (!request.grammar) return;
+  matcher_.emplace(request.grammar, request.end_tokens);
+  for (const Token token : request.grammar_prefix) {
+    if (!matcher_->accept(token)) fail("the given start of the reply doesn't fit the grammar; change either");
+  }
 }
 
 void ReplyWriter::start(int cached_tokens) {
@@ -29,7 +36,15 @@ void ReplyWriter::start(int cached_tokens) {
   outcome_.cached_tokens = cached_tokens;
 }
 
+std::vector<uint32_t> ReplyWriter::token_mask() {
+  return matcher_ && !grammar_is_complete() ? matcher_->token_mask() : std::vector<uint32_t>();
+}
+
 void ReplyWriter::add_sampled(const StepResult::Output& output) {
+  if (grammar_is_complete()) return end(Outcome::Reason::kStop);  // The prompt had all of it.
+  if (matcher_ && !matcher_->accept(output.token)) {
+    fail("the device sampled token {}, which the grammar forbids; try --device cpu", output.token);
+  }
   const Clock::time_point now = Clock::now();
   if (!first_sampled_) first_sampled_ = now;
   outcome_.prompt_seconds = seconds(*first_sampled_ - *started_);
@@ -55,7 +70,7 @@ void ReplyWriter::add(Token token, float logprob, std::span<const TokenLogProbab
   reasoning_.push(event.text);
   events_->push(std::move(event));
 
-  if (outcome_.end_token || text_.stopped()) end(Outcome::Reason::kStop);
+  if (outcome_.end_token || text_.stopped() || grammar_is_complete()) end(Outcome::Reason::kStop);
   if (outcome_.generated_tokens == max_tokens_) end(Outcome::Reason::kLength);
 }
 
@@ -63,7 +78,8 @@ void ReplyWriter::close_spent_reasoning() {
   if (!reasoning_.over_budget() || text_.inside_character()) return;
   reasoning_.lift_budget();
   for (const Token token : request_.reasoning.closing_tokens) {
-    if (ended_) return;
+    // A grammar may have no room for the white space around the marker.
+    if (ended_ || (matcher_ && !matcher_->accept(token))) continue;
     add(token, 0, std::array{TokenLogProbability{token, 0}});
   }
 }

@@ -12,6 +12,7 @@
 #include "engine/reply_text.h"
 #include "engine/request.h"
 #include "ops/step.h"
+#include "text/grammar/grammar.h"
 
 namespace ruddle {
 
@@ -28,6 +29,8 @@ class ReplyWriter {
 
   // Called whenever the request gets its pages. Only the first time counts.
   void start(int cached_tokens);
+  // For the next token, as Step::Output has it. These two fail if the grammar can't be followed.
+  std::vector<uint32_t> token_mask();
   void add_sampled(const StepResult::Output& output);
 
   bool cancelled() const { return events_->cancelled(); }
@@ -40,6 +43,7 @@ class ReplyWriter {
   using Clock = std::chrono::steady_clock;
 
   void add(Token token, float logprob, std::span<const TokenLogProbability> alternatives);
+  bool grammar_is_complete() { return matcher_ && matcher_->must_end(); }
   void close_spent_reasoning();
 
   const Request& request_;
@@ -47,6 +51,7 @@ class ReplyWriter {
   int max_tokens_;
   ReplyText text_;
   ReasoningCounter reasoning_;
+  std::optional<GrammarMatcher> matcher_;
   std::shared_ptr<EventQueue> events_;
 
   bool ended_ = false;

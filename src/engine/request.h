@@ -64,6 +64,7 @@ struct Request {
   // If set, each token's event has logprobs, with so many alternatives.
   std::optional<int> top_logprobs;
   std::shared_ptr<const Grammar> grammar;  // If set, the whole reply follows it, thinking included.
+  std::vector<Token> grammar_prefix;       // The end of the prompt, if the grammar covers that too.
   ReasoningBudget reasoning;
   bool reuse_prefix = true;  // If false, the whole prompt is computed, and its pages are shared with no one.
 };

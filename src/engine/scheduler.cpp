@@ -137,6 +137,16 @@ int Scheduler::most_prompt_rows(int deepest, bool decodes) const {
   return decodes ? std::min(rows, options_.prompt_rows_beside_decoding) : rows;
 }
 
+bool Scheduler::needs_masks() const {
+  return std::ranges::any_of(in_flight_.back(),
+                             [](const auto& part) { return part.first->needs_mask(part.second); });
+}
+
+void Scheduler::add_masks(Step& step) {
+  RUDDLE_INVARIANT(steps_in_flight() == 1);
+  for (const auto& [sequence, slice] : in_flight_.back()) sequence->add_mask(step, slice);
+}
+
 void Scheduler::finish_step(const StepResult& result) {
   for (const auto& [sequence, slice] : in_flight_.front()) {
     totals_.generated_tokens -= sequence->reply().outcome().generated_tokens;

@@ -41,6 +41,10 @@ class Scheduler {
 
   // Empty if nothing can run just now. Call it with at most one step in flight.
   std::optional<Step> next_step();
+  // Whether the newest step has outputs under a grammar. If so, it needs add_masks() before it is submitted,
+  // when it has become the only one in flight.
+  bool needs_masks() const;
+  void add_masks(Step& step);
   // Takes the result of the oldest step in flight.
   void finish_step(const StepResult& result);
   // Ends every request with this error.

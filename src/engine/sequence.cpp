@@ -1,6 +1,7 @@
 #include "engine/sequence.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 #include <utility>
@@ -154,6 +155,20 @@ std::vector<LogitAdjustment> Sequence::adjustments_after(int position) const {
   return adjustments;
 }
 
+// Tokens that were forced since the step was made take the place of its own.
+bool Sequence::gives_next_token(const Slice& slice) const {
+  return slice.samples && !reply_.ended() && slice.end_position == std::ssize(reply_.tokens());
+}
+
+void Sequence::add_mask(Step& step, const Slice& slice) {
+  try {
+    if (gives_next_token(slice))
+      step.outputs[slice.first_output + slice.outputs - 1].token_mask = reply_.token_mask();
+  } catch (const std::exception&) {
+    reply_.end(std::current_exception());
+  }
+}
+
 void Sequence::accept(const Slice& slice, const StepResult& result) {
   try {
     // A slice's outputs are those of its last rows.
@@ -161,11 +176,7 @@ void Sequence::accept(const Slice& slice, const StepResult& result) {
       const int position = slice.end_position - slice.outputs + i;
       const StepResult::Output& output = result.outputs[slice.first_output + i];
       if (scores_after(position)) accept_logits(position, output.logits);
-      // Tokens that were forced since the step was made take the place of its own.
-      if (slice.samples && position == std::ssize(reply_.tokens()) - 1) {
-        if (output.token == kBrokenLogits) fail_on_broken_logits(position);
-        reply_.add_sampled(output);
-      }
+      if (i == slice.outputs - 1 && gives_next_token(slice)) accept_token(position, output);
     }
     if (max_tokens_ == 0 && slice.end_position == prompt_size_) reply_.end(Outcome::Reason::kLength);
   } catch (const std::exception&) {
@@ -178,6 +189,15 @@ void Sequence::accept_logits(int position, std::span<const float> logits) {
   if (!std::ranges::all_of(logits, is_sound)) fail_on_broken_logits(position);
   request_.scoring.on_logits(position, logits);
   next_scored_ = position + 1;
+}
+
+void Sequence::accept_token(int position, const StepResult::Output& output) {
+  if (output.token != kBrokenLogits) return reply_.add_sampled(output);
+  const auto is_ban = [](const auto& entry) { return std::isinf(entry.second); };
+  if (request_.grammar && std::ranges::any_of(request_.sampler.logit_bias, is_ban)) {
+    fail("the logit bias bans every token that the grammar allows next; ban fewer");
+  }
+  fail_on_broken_logits(position);
 }
 
 void Sequence::fail_on_broken_logits(int position) {

@@ -52,15 +52,20 @@ class Sequence {
   // Adds up to `most_rows` within `room`, and takes them out of it. The only step still in flight, if any,
   // must be the one before this.
   std::optional<Slice> append_to(Step& step, PrefixCache& cache, StepLimits& room, int most_rows);
+  bool needs_mask(const Slice& slice) const { return slice.samples && request_.grammar; }
+  // Once the results of all earlier steps have been accepted.
+  void add_mask(Step& step, const Slice& slice);
   void accept(const Slice& slice, const StepResult& result);
 
  private:
   int known_positions() const;
   bool scores_after(int position) const;
   bool samples_after(int position) const;
+  bool gives_next_token(const Slice& slice) const;
   Step::Output output_after(int position) const;
   std::vector<LogitAdjustment> adjustments_after(int position) const;
   void accept_logits(int position, std::span<const float> logits);
+  void accept_token(int position, const StepResult::Output& output);
   [[noreturn]] void fail_on_broken_logits(int position);
 
   const Request request_;

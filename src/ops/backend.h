@@ -48,6 +48,9 @@ class Backend {
 
   // Queues a step; a backend without a queue runs it at once. At most kStepsInFlight await collect().
   virtual void submit(const Step& step) = 0;
+  // Announces the step of the next submit(), all but its token masks. A backend with a queue starts on it, so
+  // that it works while the host waits for the previous tokens and makes masks from them.
+  virtual void start_early(const Step&) {}
   // Waits for the oldest submitted step.
   virtual StepResult collect() = 0;
 

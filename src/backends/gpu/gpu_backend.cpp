@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "backends/gpu/cache_pools.h"
 #include "backends/gpu/forward_pass.h"
@@ -54,16 +55,16 @@ class GpuBackend final : public Backend {
     }
   }
 
+  void start_early(const Step& step) override {
+    run_forward(upload_inputs(step).shape);
+    started_early_ = true;
+  }
+
+  // After start_early(), the second upload changes only what the sampler reads.
   void submit(const Step& step) override {
-    RUDDLE_INVARIANT(submitted_ - collected_ < kStepsInFlight);
-    RUDDLE_INVARIANT(std::ssize(step.tokens) <= limits_.rows && std::ssize(step.outputs) <= limits_.outputs &&
-                     std::ssize(step.sequences) <= limits_.sequences);
+    const WrittenStep written = upload_inputs(step);
+    if (!std::exchange(started_early_, false)) run_forward(written.shape);
     Flight& flight = flights_[submitted_ % kStepsInFlight];
-    const WrittenStep written =
-        write_step_inputs(step, inputs_, gpu_.family().wave_size,
-                          first_result(submitted_ + kStepsInFlight - 1), flight.inputs.get());
-    driver_.upload(memory_.program.step_inputs, flight.inputs.get(), written.bytes);
-    run_forward(written.shape);
     queue_results(step, written, flight);
     driver_.mark(flight.done.get());
     ++submitted_;
@@ -187,6 +188,18 @@ class GpuBackend final : public Backend {
 
   int first_result(uint64_t step) const { return static_cast<int>(step % kStepsInFlight) * limits_.outputs; }
 
+  WrittenStep upload_inputs(const Step& step) {
+    RUDDLE_INVARIANT(submitted_ - collected_ < kStepsInFlight);
+    RUDDLE_INVARIANT(std::ssize(step.tokens) <= limits_.rows && std::ssize(step.outputs) <= limits_.outputs &&
+                     std::ssize(step.sequences) <= limits_.sequences);
+    const Flight& flight = flights_[submitted_ % kStepsInFlight];
+    WrittenStep written =
+        write_step_inputs(step, inputs_, gpu_.family().wave_size,
+                          first_result(submitted_ + kStepsInFlight - 1), flight.inputs.get());
+    driver_.upload(memory_.program.step_inputs, flight.inputs.get(), written.bytes);
+    return written;
+  }
+
   // A shape is recorded when it comes a second time, so that one-off steps don't pay for it.
   void run_forward(const StepShape& shape) {
     Graph* graph = nullptr;
@@ -250,6 +263,7 @@ class GpuBackend final : public Backend {
   MemoryMap::Allocated memory_;
   ForwardPass pass_;
   bool record_steps_;
+  bool started_early_ = false;
   std::map<StepShape, Owned<Graph>> recordings_;
   std::array<Flight, kStepsInFlight> flights_;
   Owned<std::byte> page_staging_;  // Only once a page has been copied.

@@ -3,12 +3,14 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <set>
 #include <thread>
 
 #include "base/error.h"
 #include "scripted_device.h"
+#include "text/grammar/grammar.h"
 #include "text/pre_tokenizer.h"
 #include "text/tokenizer.h"
 
@@ -165,6 +167,51 @@ TEST_F(EngineTest, AReasoningBudgetClosesThinkingThatBeginsTheReply) {
 
   load_saying({kCatStart, kCatMiddle, kCatEnd});
   EXPECT_EQ(think("", "cc", 1), Result(" 😸ccaaa", 5));
+}
+
+// The allowed token with the lowest id.
+StepResult::Output first_allowed(const std::vector<Token>&, const Step::Output& output) {
+  uint32_t allowed = output.token_mask.empty() ? ~0U : output.token_mask[0];
+  for (const LogitAdjustment& adjustment : output.adjustments) allowed &= ~(1U << adjustment.token);
+  return {allowed == 0 ? kBrokenLogits : std::countr_zero(allowed)};
+}
+
+TEST_F(EngineTest, EachTokenFollowsTheGrammarWhateverElseRuns) {
+  const GrammarCompiler compiler(tokenizer);
+  for (const auto kind : {DeviceInfo::Kind::kGpu, DeviceInfo::Kind::kCpu}) {
+    engine.reset();
+    device.description.kind = kind;
+    load(first_allowed);
+    Reply free = engine->submit({.prompt = {kB}, .max_tokens = 40});
+    Reply other = engine->submit(
+        {.prompt = {kB}, .max_tokens = 6, .grammar = compiler.from_gbnf(R"(root ::= ("c" "b")+)")});
+    const Transcript bound = generate(
+        {.end_tokens = {kEndOfText}, .grammar = compiler.from_gbnf(R"(root ::= "cb" [bc] "😸"? "ac")")});
+    EXPECT_EQ(bound.text, "cbbac");
+    EXPECT_EQ(bound.outcome.reason, Reason::kStop);
+    EXPECT_EQ(read_all(std::move(other)).text, "cbcbcb");
+    EXPECT_EQ(read_all(std::move(free)).text, std::string(40, 'a'));
+  }
+}
+
+TEST_F(EngineTest, AGrammarCoversTheGivenStartAndForcedTokens) {
+  load(first_allowed);
+  const GrammarCompiler compiler(tokenizer);
+  const auto grammar = compiler.from_gbnf(R"(root ::= "b" "a"* "c" "b")");
+  EXPECT_EQ(generate({.grammar = grammar, .reasoning = {2, "b", "c", {kB, kC, kA}}}).text, "baacb");
+  EXPECT_EQ(generate({.grammar = grammar, .grammar_prefix = {kB, kC}}).text, "b");
+  EXPECT_EQ(generate({.grammar = grammar, .grammar_prefix = {kB, kC, kB}}).text, "");
+  EXPECT_THAT(error_of({.grammar = grammar, .grammar_prefix = {kC}}), HasSubstr("doesn't fit the grammar"));
+}
+
+TEST_F(EngineTest, AGrammarThatCannotBeFollowedFailsOnlyItsRequest) {
+  load(first_allowed);
+  const GrammarCompiler compiler(tokenizer);
+  EXPECT_NE(error_of({.grammar = compiler.from_gbnf(R"(root ::= "bbz")")}), "no error");
+  EXPECT_THAT(error_of({.sampler = {.logit_bias = {{kC, -INFINITY}}},
+                        .grammar = compiler.from_gbnf(R"(root ::= "bc")")}),
+              HasSubstr("bans every token"));
+  EXPECT_EQ(generate({.max_tokens = 2}).text, "aa");
 }
 
 TEST_F(EngineTest, LogprobsComeWithEachTokenOnRequest) {

@@ -63,13 +63,18 @@ Answer read_answer(Reply reply) {
 
 class OnRealDevices : public testing::TestWithParam<std::tuple<std::string, CacheType>> {
  protected:
-  Engine& restart(const std::optional<Path>& cache_folder = {}, CacheType type = std::get<1>(GetParam())) {
-    engine.reset();
-    const Plan plan =
-        make_plan(program, kContext, *device,
-                  {.micro_batch = 64, .sequences = 3, .shared_context = true, .cache = {type, type}});
+  // Also gives `loaded` the type.
+  Plan plan_for(CacheType type) {
+    Plan plan = make_plan(program, kContext, *device,
+                          {.micro_batch = 64, .sequences = 3, .shared_context = true, .cache = {type, type}});
     loaded = program;
     loaded.cache_layers = plan.cache_layers;
+    return plan;
+  }
+
+  Engine& restart(const std::optional<Path>& cache_folder = {}, CacheType type = std::get<1>(GetParam())) {
+    engine.reset();
+    const Plan plan = plan_for(type);
     EngineOptions options;
     if (cache_folder) options.prefix_store = PrefixStoreOptions{*cache_folder};
     return engine.emplace(loaded, *device, plan, nullptr, options);
@@ -146,6 +151,32 @@ TEST_P(OnRealDevices, PagesOfOtherWeightsOrAnotherTypeAreNotRestored) {
   table.data = random.weight(table.type, table.rows, table.columns, 1).data;
   restart(folder.path());
   logits_after(prompt, 0);
+}
+
+// Each row reads the token before it, and the mask allows only one.
+TEST_P(OnRealDevices, AStepThatStartsEarlyIsSampledUnderItsLateMask) {
+  const auto logits_of = [&](bool early) {
+    const Plan plan = plan_for(std::get<1>(GetParam()));
+    const std::unique_ptr<Backend> backend = load_backend(loaded, *device, plan);
+    std::vector<std::vector<float>> logits;
+    const auto collect = [&](Token expected) {
+      const StepResult result = backend->collect();
+      EXPECT_EQ(result.outputs.at(0).token, expected);
+      logits.push_back(result.outputs.at(0).logits);
+    };
+    for (int position = 0; position < 4; ++position) {
+      Step step{.tokens = {position == 0 ? 1 : sampled_by_previous_step(0)},
+                .sequences = {{.rows = 1, .first_position = position, .pages = {0}}},
+                .outputs = {{.wants_logits = true}}};
+      if (early) backend->start_early(step);
+      if (position > 0) collect(position + 9);
+      step.outputs[0].token_mask = {1U << (position + 10)};
+      backend->submit(step);
+    }
+    collect(13);
+    return logits;
+  };
+  EXPECT_EQ(logits_of(true), logits_of(false));
 }
 
 TEST_P(OnRealDevices, RequestsThatFillTheContextTogetherEachFinish) {

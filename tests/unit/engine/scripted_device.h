@@ -7,6 +7,8 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <optional>
+#include <utility>
 
 #include "ops/backend.h"
 
@@ -25,7 +27,10 @@ class ScriptedBackend : public Backend {
   ScriptedBackend(const StepLimits& limits, Script script)
       : limits_(limits), script_(std::move(script)), main_(limits.pages), exact_(limits.exact_pages) {}
 
+  void start_early(const Step& step) override { announced_ = step.tokens; }
+
   void submit(const Step& step) override {
+    EXPECT_EQ(std::exchange(announced_, std::nullopt).value_or(step.tokens), step.tokens);
     expect_within_limits(step);
     queue_.push_back(step);
     EXPECT_LE(queue_.size() + results_.size(), kStepsInFlight);
@@ -160,6 +165,7 @@ class ScriptedBackend : public Backend {
   Script script_;
   std::vector<Page> main_;
   std::vector<Page> exact_;
+  std::optional<std::vector<Token>> announced_;
   std::deque<Step> queue_;
   std::deque<StepResult> results_;
   StepResult previous_;
