@@ -33,9 +33,12 @@ ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInput
       embed_(gpu.kernel("rows", "embed")),
       select_(gpu.kernel("rows", "select_outputs")),
       gate_(gpu.kernel("rows", "apply_gate")),
-      rope_store_(gpu.kernel("rope_store", "rope_store")),
       sample_(gpu.kernel("sample", "sample")) {
   for (const DeviceOp& op : program.ops) {
+    if (const auto* store = std::get_if<RopeStoreArguments>(&op)) {
+      const int head_size = store->cache.padded_head_size;
+      rope_store_[head_size] = gpu.kernel(fmt::format("rope_store_{}", head_size), "rope_store");
+    }
     const auto* attention = std::get_if<AttentionArguments>(&op);
     if (attention == nullptr) continue;
     const int head_size = attention->cache.padded_head_size;
@@ -80,7 +83,10 @@ void ForwardPass::launch_op(RopeStoreArguments arguments, const StepShape& shape
   const int waves = kRowThreads / gpu_.family().wave_size;
   const int head_blocks = ceil_div(arguments.heads + cache.source_sides * cache.kv_heads, waves);
   const int shared_bytes = waves * cache.head_size * int{sizeof(float)};
-  gpu_.driver().launch({rope_store_, {shape.rows, cache.kv_heads + head_blocks}, kRowThreads, shared_bytes},
+  gpu_.driver().launch({rope_store_.at(cache.padded_head_size),
+                        {shape.rows, cache.kv_heads + head_blocks},
+                        kRowThreads,
+                        shared_bytes},
                        &arguments);
 }
 

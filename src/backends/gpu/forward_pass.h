@@ -47,9 +47,10 @@ class ForwardPass {
   Kernel* embed_;
   Kernel* select_;
   Kernel* gate_;
-  Kernel* rope_store_;
   Kernel* sample_;
-  std::map<int, AttentionKernels> attention_;  // By padded head size.
+  // Both by padded head size.
+  std::map<int, Kernel*> rope_store_;
+  std::map<int, AttentionKernels> attention_;
 };
 
 }  // namespace ruddle::gpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "backends/harness/comparison.h"
 #include "base/error.h"
@@ -45,12 +46,27 @@ void keep_clear_of_thresholds(CacheType type, std::span<float> head) {
   }
 }
 
+// A scale that rounds the other way moves a whole score by a thousandth. Sizing the head like its decoded
+// self makes its scale an exact f16.
+void keep_scale_clear_of_rounding(CacheType type, std::span<float> head) {
+  std::vector<std::byte> stored(cached_vector_bytes(type, static_cast<int>(head.size())));
+  std::vector<float> decoded(head.size());
+  encode_head(type, head, stored.data());
+  decode_head(type, stored.data(), decoded);
+  const auto squares = [](std::span<const float> values) {
+    return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  };
+  const auto factor = static_cast<float>(std::sqrt(squares(decoded) / squares(head)));
+  for (float& value : head) value *= factor;
+}
+
 // Turns random values into a head that rotates to nearly those values, at a size of its own.
 void shape_head(CacheType type, std::span<float> head, RandomData& random) {
   if (!is_compressed(type)) return;
   const float size = random.uniform(0.6F, 1.3F);
   for (float& value : head) value *= size;
   keep_clear_of_thresholds(type, head);
+  keep_scale_clear_of_rounding(type, head);
   rotate_head_back(head);
 }
 

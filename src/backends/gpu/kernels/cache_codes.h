@@ -17,6 +17,8 @@
 
 namespace ruddle::gpu {
 
+inline constexpr int kHeadSize = RUDDLE_HEAD_SIZE;
+inline constexpr int kWordStride = word_plane_bytes(kHeadSize);
 inline constexpr int kItemPairs = kItemChannels / 2;
 inline constexpr Word kEachNibble = 0x11111111;
 
@@ -85,9 +87,8 @@ RUDDLE_INLINE Word4 key_values(Word2 levels, KeyScales scales) {
 // One key's share of an item. A lane holds a quad of its channels, and its neighbour the other quad.
 class ItemWriter {
  public:
-  RUDDLE_INLINE ItemWriter(char* side, int head_size, Word key, Word channel)
-      : item_(side + item_index(head_size, key, channel) * 4),
-        plane_bytes_(word_plane_bytes(head_size)),
+  RUDDLE_INLINE ItemWriter(char* side, Word key, Word channel)
+      : item_(side + item_index(kHeadSize, key, channel) * 4),
         key_(key % kItemKeys),
         quad_(channel / 4 % 2) {}
 
@@ -109,16 +110,15 @@ class ItemWriter {
   }
 
   RUDDLE_INLINE char* half(int channel) const {
-    return item_ + ((4 * quad_ + channel) * 2 + key_ / 2) * plane_bytes_ + key_ % 2 * 2;
+    return item_ + ((4 * quad_ + channel) * 2 + key_ / 2) * kWordStride + key_ % 2 * 2;
   }
 
  private:
   RUDDLE_INLINE void set(Word word, Word byte, Word value) const {
-    store(item_ + word * plane_bytes_ + byte, static_cast<uint8_t>(value));
+    store(item_ + word * kWordStride + byte, static_cast<uint8_t>(value));
   }
 
   char* item_;
-  Word plane_bytes_;
   Word key_;
   Word quad_;
 };

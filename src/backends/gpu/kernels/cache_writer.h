@@ -6,6 +6,16 @@
 
 namespace ruddle::gpu {
 
+// Calls visit(first channel) for this lane's share of a head, `width` channels at a time.
+template <int width, class Visit>
+RUDDLE_INLINE void share_channels(int size, Visit visit) {
+  constexpr int kTurns = ceil_div(kHeadSize, width * kWaveSize);
+  _Pragma("unroll 2") for (int turn = 0; turn < kTurns; ++turn) {
+    const int channel = (turn * kWaveSize + lane_index()) * width;
+    if (channel < size) visit(channel);
+  }
+}
+
 class CacheWriter {
  public:
   RUDDLE_INLINE CacheWriter(const CachedHeads& cache, const PagePool& pool, int side, int page, int kv_head,
@@ -24,9 +34,9 @@ class CacheWriter {
       compress(head);
       return;
     }
-    RUDDLE_ROLLED
-    for (int channel = 4 * lane_index(); channel < cache_.head_size; channel += 4 * kWaveSize)
+    share_channels<4>(cache_.head_size, [&](int channel) RUDDLE_INLINE_LAMBDA {
       set_quad(channel, pack_halves(load<Float4>(head + channel)));
+    });
   }
 
   // Makes the vector zero. Here `parts` threads share the work, rather than a wave.
@@ -40,13 +50,10 @@ class CacheWriter {
   }
 
  private:
-  RUDDLE_INLINE ItemWriter item_of(Word channel) const {
-    return {tile_, cache_.padded_head_size, key_, channel};
-  }
+  RUDDLE_INLINE ItemWriter item_of(Word channel) const { return {tile_, key_, channel}; }
 
   RUDDLE_INLINE void set_scale(float scale) const {
-    store(tile_ + side_.bits * word_plane_bytes(cache_.head_size) + key_ * 2,
-          static_cast<uint16_t>(pack_halves(scale, 0)));
+    store(tile_ + side_.bits * kWordStride + key_ * 2, static_cast<uint16_t>(pack_halves(scale, 0)));
   }
 
   RUDDLE_INLINE void set_quad(Word channel, Word2 halves) const {
@@ -70,9 +77,9 @@ class CacheWriter {
   template <class Visit>
   RUDDLE_INLINE void for_each_quad(const float* head, Visit visit) const {
     RUDDLE_ROLLED
-    for (int first = 0; first < cache_.head_size; first += 4 * kWaveSize) {
+    for (int first = 0; first < kHeadSize; first += 4 * kWaveSize) {
       const int channel = first + 4 * lane_index();
-      const bool is_real = channel < cache_.head_size;
+      const bool is_real = kHeadSize % (4 * kWaveSize) == 0 || channel < kHeadSize;
       visit(channel, is_real ? load<Float4>(head + channel) : Float4{}, is_real);
     }
   }
@@ -115,7 +122,7 @@ class CacheWriter {
   }
 
   RUDDLE_INLINE int write_codes(const float* head, float squares) const {
-    const float per_unit = reciprocal_sqrt(squares * reciprocal(static_cast<float>(cache_.head_size)));
+    const float per_unit = reciprocal_sqrt(squares * (1.0F / kHeadSize));
     const Word first_positive = 1U << (side_.bits - 1);
     int level_squares = 0;
     for_each_quad(head, [&](int channel, Float4 quad, bool is_real) RUDDLE_INLINE_LAMBDA {

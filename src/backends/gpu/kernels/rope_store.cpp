@@ -1,5 +1,5 @@
 // Norms and turns Q and K, and writes K and V into their pages. A wave takes one head of one row, and keeps
-// it in shared memory between the stages.
+// it in shared memory between the stages. Built once for each RUDDLE_HEAD_SIZE.
 #include "backends/gpu/kernels/activations.h"
 #include "backends/gpu/kernels/cache_writer.h"
 #include "backends/gpu/kernels/head_rotation.h"
@@ -32,11 +32,12 @@ RUDDLE_INLINE void turn_head(const RopeStoreArguments& args, const float* head, 
   float factor = 1;
   if (norm.weight != nullptr) {
     float squares = 0;
-    for (int channel = lane_index(); channel < size; channel += kWaveSize)
-      squares += head[channel] * head[channel];
+    share_channels<1>(size,
+                      [&](int channel) RUDDLE_INLINE_LAMBDA { squares += head[channel] * head[channel]; });
     factor = norm_factor(norm, reduce_lanes(squares, Add{}), size);
   }
-  for (int pair = lane_index(); pair < size / 2; pair += kWaveSize) {
+  share_channels<2>(size, [&](int channel) RUDDLE_INLINE_LAMBDA {
+    const int pair = channel / 2;
     const bool turned = pair < args.pairs, apart = turned && !args.adjacent_pairs;
     const int first = apart ? pair : 2 * pair, second = apart ? pair + args.pairs : 2 * pair + 1;
     float a = head[first], b = head[second];
@@ -48,7 +49,7 @@ RUDDLE_INLINE void turn_head(const RopeStoreArguments& args, const float* head, 
     const float magnitude = turned ? args.magnitude : 1;
     turned_head[first] = magnitude * (a * rotation.cosine - b * rotation.sine);
     turned_head[second] = magnitude * (a * rotation.sine + b * rotation.cosine);
-  }
+  });
 }
 
 // Keys are cached as (key - offset) / scale, and queries make up for the scale.
@@ -62,23 +63,18 @@ RUDDLE_INLINE void balance_channels(const RopeStoreArguments& args, float* head,
 }
 
 // The wave's teams all do the same work, and the first writes it back.
-template <int index = 0>
-RUDDLE_INLINE void rotate_for_compression(float* head, int size) {
-  if (size == kHeadSizes[index]) {
-    TeamHead<kHeadSizes[index]> team;
-    team.for_each([&](int channel, float& value) RUDDLE_INLINE_LAMBDA { value = head[channel]; });
-    team.rotate();
-    sync_wave();
-    if (lane_index() < kTeamLanes)
-      team.for_each([&](int channel, float value) RUDDLE_INLINE_LAMBDA { head[channel] = value; });
-  } else if constexpr (index + 1 < sizeof kHeadSizes / sizeof kHeadSizes[0]) {
-    rotate_for_compression<index + 1>(head, size);
-  }
+RUDDLE_INLINE void rotate_for_compression(float* head) {
+  TeamHead<kHeadSize> team;
+  team.for_each([&](int channel, float& value) RUDDLE_INLINE_LAMBDA { value = head[channel]; });
+  team.rotate();
+  sync_wave();
+  if (lane_index() < kTeamLanes)
+    team.for_each([&](int channel, float value) RUDDLE_INLINE_LAMBDA { head[channel] = value; });
 }
 
 RUDDLE_INLINE void copy_head(const float* from, float* to, int size) {
-  for (int channel = 4 * lane_index(); channel < size; channel += 4 * kWaveSize)
-    store(to + channel, load<Float4>(from + channel));
+  share_channels<4>(
+      size, [&](int channel) RUDDLE_INLINE_LAMBDA { store(to + channel, load<Float4>(from + channel)); });
 }
 
 // Calls write(writer) for each place that takes this side of a key in the row's page.
@@ -109,15 +105,19 @@ RUDDLE_INLINE void clear_rest_of_page(const CachedHeads& cache, const RowInput& 
 }  // namespace
 
 // Grid: rows, by blocks. The first blocks each clear a KV head, and the others have a wave for each head.
-RUDDLE_KERNEL(kRowThreads, 2) rope_store(RUDDLE_INDEXED const RopeStoreArguments args) {
+RUDDLE_KERNEL(kRowThreads, kHeadSize <= 256 ? 4 : 2)
+rope_store(RUDDLE_INDEXED const RopeStoreArguments args) {
   const CachedHeads& cache = args.cache;
   const RowInput row = args.rows[block_x()];
   if (block_y() < cache.kv_heads) {
     clear_rest_of_page(cache, row, block_y());
     return;
   }
-  const int index = (block_y() - cache.kv_heads) * (kRowThreads / kWaveSize) + wave_index();
-  if (index >= args.heads + cache.source_sides * cache.kv_heads) return;
+  // K and V come first, to share a block: V gets to the later stages sooner, and fetches their code.
+  const int slot = (block_y() - cache.kv_heads) * (kRowThreads / kWaveSize) + wave_index();
+  const int cached_heads = cache.source_sides * cache.kv_heads;
+  if (slot >= args.heads + cached_heads) return;
+  const int index = slot < cached_heads ? args.heads + slot : slot - cached_heads;
   const bool is_query = index < args.heads;
   const int side = index < args.heads + cache.kv_heads ? kKeySide : kValueSide;
   const int kv_head = index - args.heads - side * cache.kv_heads;
@@ -134,7 +134,7 @@ RUDDLE_KERNEL(kRowThreads, 2) rope_store(RUDDLE_INDEXED const RopeStoreArguments
     }
   }
   sync_wave();
-  if (cache.is_rotated(side)) rotate_for_compression(head, cache.head_size);
+  if (cache.is_rotated(side)) rotate_for_compression(head);
   sync_wave();
   if (is_query) {
     copy_head(head, source, cache.head_size);

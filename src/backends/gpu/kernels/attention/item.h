@@ -73,8 +73,6 @@ class Item {
   }
 
  private:
-  static constexpr int kWordStride = word_plane_bytes(kHeadSize);
-
   RUDDLE_INLINE Word key_quad() const { return index_ / (2 * kHeadOperands); }
   RUDDLE_INLINE Word octet() const { return index_ / kHeadOperands % 2; }
   RUDDLE_INLINE char* operand_in(char* buffer) const {

@@ -3,10 +3,10 @@
 
 #include "backends/gpu/kernels/activations.h"
 #include "backends/gpu/kernels/attention/shape.h"
+#include "backends/gpu/kernels/cache_codes.h"
 
 namespace ruddle::gpu {
 
-inline constexpr int kHeadSize = RUDDLE_HEAD_SIZE;
 inline constexpr int kHeadOperands = kHeadSize / kTileSize;  // In each side of a tile.
 inline constexpr int kSlices = head_slices(kHeadSize);
 inline constexpr int kPartialFloats = partial_attention_bytes(kHeadSize) / 4;
