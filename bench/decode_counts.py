@@ -6,13 +6,12 @@ The figures are counts over each whole launch. They are not speeds.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from simulated_run import run_once, vector_instructions
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ PROJECTIONS = ["qkv Q4_K", "attn_out Q4_K", "gate_up Q4_K", "down Q4_K", "down Q
 @dataclass(frozen=True)
 class Counts:
     weight_bytes: int
-    vector_instructions: int  # Arithmetic, global memory and LDS. A dual-issue pair counts once.
+    vector_instructions: int
     distinct_bytes: int  # Each byte that the launch read, counted once.
     loaded_bytes: int  # Each time that it was read. Every block reads the whole input vector.
     bytes_by_16: int  # Of those, by loads of 16 bytes a lane.
@@ -46,37 +45,15 @@ class Counts:
 
 
 def count(build: Path, card: str, projection: str) -> Counts:
-    """`card` is a target, and any of hipsim's settings for it."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder) / "report.json"
-        # Alone, so that no variable meant for a real card hides or renames the simulated one.
-        variables = {
-            "RUDDLE_HOME": folder,
-            "RUDDLE_HIP_LIBRARY": str(build / "libhipsim.so"),
-            "HIPSIM_DEVICES": card,
-            "HIPSIM_REPORT": str(report),
-        }
-        command = [
-            str(build / "ruddle-ops"),
-            "--device",
-            "hip:0",
-            "--once",
-            "--filter",
-            f"{projection} rows=1",
-        ]
-        output = subprocess.check_output(command, env=variables, text=True)
-        (kernel,) = (
-            entry for entry in json.loads(report.read_text())["kernels"] if entry["name"] == "matvec"
-        )
+    run = run_once(build, card, f"{projection} rows=1")
+    kernel = run.kernels["matvec"]
     if kernel["launches"] != 1:
         raise RuntimeError(f"{projection} took {kernel['launches']} launches, so its counts are mixed")
     file = REGISTER_FILES[kernel["target"]]
     granted = -(-kernel["vgprs"] // file.granule) * file.granule
     return Counts(
-        weight_bytes=int(output.split()[-1]),
-        vector_instructions=sum(
-            kernel["by_class"].get(name, 0) for name in ("vector_alu", "matrix", "vector_memory", "lds")
-        ),
+        weight_bytes=run.needed_bytes,
+        vector_instructions=vector_instructions(kernel),
         distinct_bytes=kernel["distinct_bytes_read"],
         loaded_bytes=sum(kernel["bytes_loaded"].values()),
         bytes_by_16=kernel["bytes_loaded"].get("16", 0),

@@ -2,6 +2,7 @@
 
 import json
 
+import attention_counts
 import decode_counts
 import gguf
 import numpy as np
@@ -78,6 +79,14 @@ def test_decode_loads_each_weight_byte_once_and_16_at_a_time(ruddle_binary, ship
     counts = decode_counts.count(ruddle_binary.parent, f"{target}:cus=2", projection)
     assert counts.weight_bytes <= counts.loaded_bytes <= 1.02 * counts.weight_bytes
     assert counts.bytes_by_16 >= 0.99 * counts.weight_bytes
+
+
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_turbo3_attention_counts_for_less_time_than_f16(ruddle_binary, shipped, target):
+    shipped(target)
+    f16, turbo3 = (attention_counts.count(ruddle_binary.parent, target, kind) for kind in ("f16", "turbo3"))
+    assert turbo3.serial_time() < f16.time()
+    assert turbo3.bytes_read <= 0.22 * f16.bytes_read
 
 
 @pytest.mark.slow

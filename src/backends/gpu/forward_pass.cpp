@@ -11,6 +11,7 @@ namespace {
 
 // With fewer pages than this for each split, the merge costs more than splitting saves.
 constexpr int kLeastSplitPages = 2 * kMostDecodeWaves;
+constexpr int kMostShortRows = 64;
 
 int row_count(Buffer::Rows rows, const StepShape& shape) {
   return rows == Buffer::Rows::kTokens ? shape.rows : shape.outputs;
@@ -80,12 +81,14 @@ void ForwardPass::launch_op(const Gate& gate, const StepShape& shape) const {
 void ForwardPass::launch_op(RopeStoreArguments arguments, const StepShape& shape) const {
   arguments.rows = input_at<RowInput>(inputs_.rows);
   const CachedHeads& cache = arguments.cache;
-  const int waves = kRowThreads / gpu_.family().wave_size;
+  const int waves = kStoreThreads / gpu_.family().wave_size;
   const int head_blocks = ceil_div(arguments.heads + cache.source_sides * cache.kv_heads, waves);
+  // In a long step few rows have anything to clear, and idle blocks cost more than waiting for those.
+  arguments.clearing_blocks = shape.rows <= kMostShortRows ? cache.kv_heads : ceil_div(cache.kv_heads, 4);
   const int shared_bytes = waves * cache.head_size * int{sizeof(float)};
   gpu_.driver().launch({rope_store_.at(cache.padded_head_size),
-                        {shape.rows, cache.kv_heads + head_blocks},
-                        kRowThreads,
+                        {shape.rows, arguments.clearing_blocks + head_blocks},
+                        kStoreThreads,
                         shared_bytes},
                        &arguments);
 }
@@ -131,7 +134,7 @@ void ForwardPass::launch_attention(AttentionArguments arguments, const StepShape
                        &arguments);
   if (splits == 1) return;
   gpu_.driver().launch({kernels.merge,
-                        {runs.queries, kv_heads, runs.count},
+                        {ceil_div(runs.queries, merged_queries(splits)), kv_heads, runs.count},
                         kMergeThreads,
                         merge_groups(head_size) * partial_bytes},
                        &arguments);

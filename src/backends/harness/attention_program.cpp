@@ -1,6 +1,8 @@
 #include "backends/harness/attention_program.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -8,6 +10,7 @@
 #include "backends/harness/comparison.h"
 #include "base/error.h"
 #include "quant/cache_codec.h"
+#include "quant/half.h"
 
 namespace ruddle::harness {
 namespace {
@@ -46,8 +49,9 @@ void keep_clear_of_thresholds(CacheType type, std::span<float> head) {
   }
 }
 
-// A scale that rounds the other way moves a whole score by a thousandth. Sizing the head like its decoded
-// self makes its scale an exact f16.
+// GPUs round each scaled level to f16. A key has few levels, so those errors add up over a score instead of
+// cancelling, and now and then reach 0.5% of a weight. A scale of four bits makes the products exact. Heads
+// with a norm get another size, and so keep that rounding in the checks.
 void keep_scale_clear_of_rounding(CacheType type, std::span<float> head) {
   std::vector<std::byte> stored(cached_vector_bytes(type, static_cast<int>(head.size())));
   std::vector<float> decoded(head.size());
@@ -56,7 +60,10 @@ void keep_scale_clear_of_rounding(CacheType type, std::span<float> head) {
   const auto squares = [](std::span<const float> values) {
     return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
   };
-  const auto factor = static_cast<float>(std::sqrt(squares(decoded) / squares(head)));
+  const float scale = to_float(Half{std::bit_cast<uint16_t>(std::array{stored[0], stored[1]})});
+  const float step = std::ldexp(1.0F, std::ilogb(scale) - 3);
+  const float short_scale = std::round(scale / step) * step;
+  const auto factor = static_cast<float>(std::sqrt(squares(decoded) / squares(head))) * short_scale / scale;
   for (float& value : head) value *= factor;
 }
 

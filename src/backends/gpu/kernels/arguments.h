@@ -151,6 +151,7 @@ struct RopeStoreArguments {
   const uint64_t* turns;  // [pairs]: the angle of one position, in units of 2^-64 turns.
   int32_t pairs;
   int32_t heads;
+  int32_t clearing_blocks;  // For each row.
   float magnitude;
   bool adjacent_pairs;
 };

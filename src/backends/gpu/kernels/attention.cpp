@@ -21,8 +21,7 @@ class Block {
   RUDDLE_INLINE explicit Block(const Task& task)
       : task_(task),
         first_plain_id_(decodes && kHasPlainTiles ? first_page_id(plain_pass()) : 0),
-        tile_(task, decodes ? 0 : static_cast<Word>(wave_index()) / kSlices * kTileSize,
-              buffer(kShape.buffers)) {}
+        tile_(task, decodes ? 0 : uniform(wave_index()) / kSlices * kTileSize, buffer(kShape.buffers)) {}
 
   RUDDLE_INLINE void run() {
     if constexpr (kHasPlainTiles) {
@@ -159,10 +158,16 @@ attention_decode(RUDDLE_INDEXED const AttentionArguments args) {
   Block<true>(task).run();
 }
 
-// Joins the splits. Grid: a run's queries, by KV heads, by runs.
+// Joins the splits. Grid: blocks of a run's queries, by KV heads, by runs.
 RUDDLE_KERNEL(kMergeThreads, 2) attention_merge(RUDDLE_INDEXED const AttentionArguments args) {
   constexpr int kGroups = merge_groups(kHeadSize), kHeadQuads = kHeadSize / 4;
   const Task task(args);
+  if (const int teams = merged_queries(args.splits.value); teams > 1) {
+    const int own = block_x() * teams + thread_index() / kTeamLanes, query = min(own, task.queries() - 1);
+    TeamPartial::join(task.saved_split(query, 0), args.splits.value, kPartialFloats)
+        .write_result(task, query, own == query);
+    return;
+  }
   const int query = block_x(), group = thread_index() / kHeadQuads, channel = thread_index() % kHeadQuads * 4;
   if (query >= task.queries()) return;
   if (group < kGroups) {
@@ -174,7 +179,7 @@ RUDDLE_KERNEL(kMergeThreads, 2) attention_merge(RUDDLE_INDEXED const AttentionAr
   }
   sync_block();
   if (wave_index() != 0) return;
-  TeamPartial::join<kGroups>(shared_memory<float>(), kPartialFloats)
+  TeamPartial::join(shared_memory<float>(), kGroups, kPartialFloats)
       .write_result(task, query, lane_index() < kTeamLanes);
 }
 

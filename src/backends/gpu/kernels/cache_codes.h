@@ -60,7 +60,8 @@ RUDDLE_INLINE void look_up_item(const CachedSide& side, Words word, Word2 (&leve
 template <int first, int second>
 RUDDLE_INLINE Word scaled_levels(Word2 levels, Half2 scales) {
   static_assert(first / 4 == second / 4 && kLevelUnit == 128);
-  const auto biased = bits_as<Half2>(pick_bytes<first % 4, 4, second % 4, 4>(levels[first / 4], 0x48));
+  const auto biased =
+      bits_as<Half2>(pick_bytes<4 + first % 4, 0, 4 + second % 4, 0>(0x48, levels[first / 4]));
   return bits_as<Word>((biased - static_cast<_Float16>(9)) * scales);
 }
 

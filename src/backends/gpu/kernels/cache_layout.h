@@ -20,6 +20,8 @@ inline constexpr int kPageKeys = 32;
 inline constexpr int kPageKeyTiles = kPageKeys / kTileSize;
 inline constexpr int kRecentKeys = 3 * kPageKeys;  // See kRecentPages.
 
+inline constexpr int kStoreThreads = 128;  // In a block of the kernel that writes the cache.
+
 inline constexpr int kHalfBits = 16;
 inline constexpr int kItemKeys = 4;
 inline constexpr int kItemChannels = 8;

@@ -126,15 +126,19 @@ class CacheWriter {
     const Word first_positive = 1U << (side_.bits - 1);
     int level_squares = 0;
     for_each_quad(head, [&](int channel, Float4 quad, bool is_real) RUDDLE_INLINE_LAMBDA {
-      Word codes = 0;
-      RUDDLE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const float magnitude = abs(quad[i]) * per_unit;
-        Word steps = 0;
+      const Float4 magnitudes = __builtin_elementwise_abs(quad) * per_unit;
+      Word steps = 0;  // From the middle, a nibble for each value.
+      const auto count_steps = [&](int first, int end) RUDDLE_INLINE_LAMBDA {
         RUDDLE_UNROLL
-        for (const float threshold : side_.thresholds) steps += magnitude > threshold ? 1 : 0;
-        codes |= (quad[i] > 0 ? first_positive + steps : first_positive - 1 - steps) << 4 * i;
-      }
+        for (int i = 4 * first; i < 4 * end; ++i)
+          steps += magnitudes[i % 4] > side_.thresholds[i / 4] ? 1U << i % 4 * 4 : 0;
+      };
+      count_steps(0, 3);
+      if (side_.bits == 4) count_steps(3, 7);
+      // The negative levels mirror the positive ones, so their codes have every bit flipped.
+      Word codes = steps | first_positive * 0x1111;
+      RUDDLE_UNROLL
+      for (int i = 0; i < 4; ++i) codes ^= quad[i] > 0 ? 0 : (2 * first_positive - 1) << 4 * i;
       const Word neighbours = shuffle_xor<1>(codes);
       if (!is_real) return;
       item_of(channel).set_codes(side_.bits, codes, neighbours);

@@ -94,7 +94,7 @@ RUDDLE_INLINE void for_each_copy(const CachedHeads& cache, const RowInput& row, 
 // Attention multiplies whole pages, and a weight of zero would not cancel a stale NaN. So the values after a
 // sequence's last row are cleared.
 RUDDLE_INLINE void clear_rest_of_page(const CachedHeads& cache, const RowInput& row, int kv_head) {
-  constexpr int kParts = kRowThreads / kPageKeys;
+  constexpr int kParts = kStoreThreads / kPageKeys;
   const int key = thread_index() % kPageKeys;
   if (row.ends_sequence == 0 || key <= (row.position & (kPageKeys - 1))) return;
   for_each_copy(cache, row, cache.source_sides - 1, kv_head, key,
@@ -104,23 +104,24 @@ RUDDLE_INLINE void clear_rest_of_page(const CachedHeads& cache, const RowInput& 
 
 }  // namespace
 
-// Grid: rows, by blocks. The first blocks each clear a KV head, and the others have a wave for each head.
-RUDDLE_KERNEL(kRowThreads, kHeadSize <= 256 ? 4 : 2)
+// Grid: rows, by blocks. The first blocks clear, and the others have a wave for each head.
+RUDDLE_KERNEL(kStoreThreads, kHeadSize <= 256 ? 8 : 4)
 rope_store(RUDDLE_INDEXED const RopeStoreArguments args) {
   const CachedHeads& cache = args.cache;
   const RowInput row = args.rows[block_x()];
-  if (block_y() < cache.kv_heads) {
-    clear_rest_of_page(cache, row, block_y());
+  if (block_y() < args.clearing_blocks) {
+    RUDDLE_ROLLED
+    for (int kv_head = block_y(); kv_head < cache.kv_heads; kv_head += args.clearing_blocks)
+      clear_rest_of_page(cache, row, kv_head);
     return;
   }
-  // K and V come first, to share a block: V gets to the later stages sooner, and fetches their code.
-  const int slot = (block_y() - cache.kv_heads) * (kRowThreads / kWaveSize) + wave_index();
-  const int cached_heads = cache.source_sides * cache.kv_heads;
-  if (slot >= args.heads + cached_heads) return;
-  const int index = slot < cached_heads ? args.heads + slot : slot - cached_heads;
-  const bool is_query = index < args.heads;
-  const int side = index < args.heads + cache.kv_heads ? kKeySide : kValueSide;
-  const int kv_head = index - args.heads - side * cache.kv_heads;
+  // K and V come first, in pairs: V gets to the later stages sooner, and fetches their code.
+  const int slot = (block_y() - args.clearing_blocks) * (kStoreThreads / kWaveSize) + wave_index();
+  const int query_head = slot - cache.source_sides * cache.kv_heads;
+  if (query_head >= args.heads) return;
+  const bool is_query = query_head >= 0, is_paired = cache.source_sides == 2;
+  const int side = is_paired && !is_query ? slot & 1 : kKeySide, kv_head = is_paired ? slot >> 1 : slot;
+  const int index = is_query ? query_head : args.heads + side * cache.kv_heads + kv_head;
   float* source = row_of(args.qkv, block_x()) + index * cache.head_size;
   float* head = shared_memory<float>() + wave_index() * cache.head_size;
 

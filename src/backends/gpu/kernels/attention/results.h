@@ -31,15 +31,12 @@ struct QuadPartial {
 class TeamPartial {
  public:
   // Joins `parts` partials that are `stride` floats apart.
-  template <int parts>
-  RUDDLE_INLINE static TeamPartial join(const float* saved, int stride) {
+  RUDDLE_INLINE static TeamPartial join(const float* saved, int parts, int stride) {
     TeamPartial joined;
-    RUDDLE_UNROLL
-    for (int part = 0; part < parts; ++part)
-      joined.peak_ = max(joined.peak_, saved[part * stride + kHeadSize]);
-    RUDDLE_UNROLL
-    for (int part = 0; part < parts; ++part, saved += stride) {
-      const float share = parts == 1 ? 1 : exp2(saved[kHeadSize] - joined.peak_);
+    _Pragma("unroll 4") for (int part = 0; part < parts; ++part) joined.peak_ =
+        max(joined.peak_, saved[part * stride + kHeadSize]);
+    _Pragma("unroll 4") for (int part = 0; part < parts; ++part, saved += stride) {
+      const float share = exp2(saved[kHeadSize] - joined.peak_);
       joined.total_ += share * saved[kHeadSize + 1];
       joined.head_.for_each([&](int channel, float& value)
                                 RUDDLE_INLINE_LAMBDA { value += share * saved[channel]; });
@@ -90,7 +87,7 @@ RUDDLE_INLINE void finish_block(const Task& task, const QueryTile& tile) {
     for (int wave_first = wave * kWaveTeams; wave_first < count; wave_first += waves * kWaveTeams) {
       const int own = wave_first + lane_index() / kTeamLanes, query = min(own, count - 1);
       auto partial =
-          TeamPartial::join<key_lanes>(partials + query * kPartialFloats, kTileSize * kPartialFloats);
+          TeamPartial::join(partials + query * kPartialFloats, key_lanes, kTileSize * kPartialFloats);
       if (task.args().splits.value == 1) {
         partial.write_result(task, first + query, own < count);
       } else if (own < count) {

@@ -26,7 +26,10 @@ constexpr int prefill_run_queries(int wave_size, int slices) {
 // Attention over some of the keys: head_size weighted sums, then the largest score and the total weight.
 constexpr int partial_attention_bytes(int head_size) { return (head_size + 4) * 4; }
 
-// To join splits, groups of threads share them out, with four channels a thread.
+// A block that joins a few splits gives each team of 16 lanes a query. With more it takes just one.
+constexpr int merged_queries(int splits) { return splits <= 8 ? kMergeThreads / 16 : 1; }
+
+// To join many splits, groups of threads share them out, with four channels a thread.
 constexpr int merge_groups(int head_size) { return kMergeThreads / (head_size / 4); }
 
 struct AttentionShape {
