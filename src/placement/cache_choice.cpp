@@ -13,7 +13,16 @@ namespace {
 using enum CacheType;
 
 // Each costs every measured model at most 2.4% of perplexity; see docs/kv-cache.md.
-constexpr CacheTypes kSafeTypes[] = {{kF16, kF16}, {kQ8, kQ8}, {kQ8, kTurbo4}};
+constexpr CacheTypes kSafeTypes[] = {
+    {kF16, kF16}, {kQ8, kQ8}, {kQ8, kTurbo4}, {kTurbo4, kTurbo4}, {kTurbo4, kTurbo3}};
+
+// No trained model with attention biases or key norms has been measured, and their keys are the fragile ones.
+bool has_fragile_keys(const Op& op) {
+  if (const auto* store = std::get_if<RopeStore>(&op.kind)) return store->key_norm.has_value();
+  const auto* project = std::get_if<Project>(&op.kind);
+  const auto has_bias = [](const Project::Segment& segment) { return segment.bias.has_value(); };
+  return project != nullptr && std::ranges::any_of(project->segments, has_bias);
+}
 
 // A layer's biases may multiply the noise of its key type by this much before it gets a wider one.
 constexpr double kToleratedExcess = 8;
@@ -53,8 +62,9 @@ std::vector<CacheTypes> cache_candidates(const Program& program, const CacheOpti
   const bool may_compress =
       !program.cache_layers.empty() && std::ranges::all_of(program.cache_layers, compressible);
   std::vector<CacheTypes> candidates;
-  for (const CacheTypes safe : kSafeTypes) {
+  for (CacheTypes safe : kSafeTypes) {
     if (safe.compressed() && !may_compress) break;
+    if (is_compressed(safe.key) && std::ranges::any_of(program.ops, has_fragile_keys)) safe.key = kQ8;
     const CacheTypes types{options.key_type.value_or(safe.key), options.value_type.value_or(safe.value)};
     for (const CacheLayer& layer : program.cache_layers) check_layer(layer, types);
     if (candidates.empty() || candidates.back() != types) candidates.push_back(types);

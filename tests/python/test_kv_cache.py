@@ -91,6 +91,15 @@ def test_auto_compresses_only_what_does_not_fit_and_says_so(ruddle, random_model
     )
 
 
+def test_auto_keeps_biased_keys_at_q8_0(ruddle, random_model, tmp_path):
+    flags = "--assume gfx1100:24G -c 1048576 --vram"
+    plan = plan_of(ruddle, random_model, f"{flags} 180M")
+    assert (plan["cache_type_k"], plan["cache_type_v"]) == ("turbo4", "turbo4")
+    biased = with_tensor(random_model, tmp_path / "biased.gguf", "blk.0.attn_k.bias", np.ones(HEAD_SIZE))
+    error = ruddle.error("plan", biased, *flags.split(), "180M")
+    assert "q8_0/turbo3 cache" in error and "the less exact -ctk turbo3" in error
+
+
 def test_a_head_size_without_a_rotation_stays_f16_or_is_refused(ruddle, random_model):
     model = with_heads(random_model, 32)
     assert "f16 cache" in ruddle("plan", *model, "--device", "cpu").stdout

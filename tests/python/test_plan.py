@@ -25,7 +25,7 @@ def test_plans_for_a_card_that_is_not_here(ruddle, random_model):
 
 
 def test_what_cannot_fit_is_refused_with_the_numbers(ruddle, random_model):
-    error = ruddle.error("plan", random_model, "--assume", "gfx1100:1G", "-c", 1 << 22)
+    error = ruddle.error("plan", random_model, "--assume", "gfx1100:1G", "-c", 1 << 22, "-ct", "f16")
     assert "cache 2.0 GiB" in error and "budget of 896.0 MiB" in error
 
 
