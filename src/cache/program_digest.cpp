@@ -12,8 +12,16 @@ float epsilon_of(const std::optional<RmsNorm>& norm) { return norm ? norm->epsil
 // What an op has besides its weights.
 struct Settings {
   std::string operator()(const Project& op) const {
-    return fmt::format("{} {}", epsilon_of(op.norm), op.add_to_out);
+    return fmt::format("{} {} {}", epsilon_of(op.norm), op.add_to_out, op.out_column);
   }
+  std::string operator()(const ProjectHeads& op) const { return fmt::format("{} {}", op.heads, op.kept); }
+  std::string operator()(const Route& op) const {
+    const Routing& rule = op.routing;
+    return fmt::format("{} {} {} {} {} {} {} {}", epsilon_of(op.norm), static_cast<int>(rule.score),
+                       rule.used, rule.groups, rule.used_groups, static_cast<int>(rule.group_rank),
+                       rule.normalize, rule.scale);
+  }
+  std::string operator()(const Experts& op) const { return fmt::format("{} {}", op.count, op.used); }
   std::string operator()(const GatedProject& op) const { return fmt::format("{}", epsilon_of(op.norm)); }
   std::string operator()(const RopeStore& op) const {
     return fmt::format("{} {} {} {}", op.heads, op.rope, epsilon_of(op.query_norm), epsilon_of(op.key_norm));
@@ -42,7 +50,7 @@ std::string program_digest(const Program& program) {
         {weight->data, weight->bytes()});
   }
   for (const Rope& rope : program.ropes) {
-    add(fmt::format("rope {} {}", static_cast<int>(rope.pairing), rope.magnitude),
+    add(fmt::format("rope {} {} {}", static_cast<int>(rope.pairing), rope.magnitude, rope.first_channel),
         bytes_of(rope.frequencies));
   }
   for (const CacheLayer& layer : program.cache_layers) {

@@ -24,6 +24,13 @@ struct WeightCollector {
     add(op.norm);
     found.insert(found.end(), {&op.gate, &op.up});
   }
+  void operator()(const ProjectHeads& op) { found.push_back(&op.weight); }
+  void operator()(const Route& op) {
+    add(op.norm);
+    found.push_back(&op.router);
+    if (op.bias) found.push_back(&*op.bias);
+  }
+  void operator()(const Experts& op) { found.insert(found.end(), {&op.gate, &op.up, &op.down}); }
   void operator()(const RopeStore& op) {
     add(op.query_norm);
     add(op.key_norm);

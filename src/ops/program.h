@@ -25,6 +25,10 @@ struct Weight {
   size_t bytes() const { return row_bytes(type, columns) * rows; }
   const std::byte* row(int index) const { return data + row_bytes(type, columns) * index; }
   std::vector<float> to_floats() const;
+  // One of `count` matrices that lie one below the other, such as an expert or a head. It has no name.
+  Weight part(int index, int count) const {
+    return {{}, type, rows / count, columns, row(index * (rows / count))};
+  }
 };
 
 // Activations: f32 [rows][width]. An op's input and output are different buffers, with the same kind of
@@ -60,6 +64,21 @@ struct Project {
   std::vector<Segment> segments;
   BufferId out = 0;
   bool add_to_out = false;
+  int out_column = 0;  // The segments fill each row from here to its end, and leave the rest alone.
+};
+
+// Each head has its own matrix, weight.part(head, heads), which takes the head's first weight.columns
+// channels. Its last `kept` channels are copied after the products. The heads are the start of each row, in
+// both buffers, and the rest of `out` is left alone.
+struct ProjectHeads {
+  BufferId in = 0;
+  Weight weight;
+  int heads = 0;
+  int kept = 0;
+  BufferId out = 0;
+
+  int in_head_size() const { return weight.columns + kept; }
+  int out_head_size() const { return weight.rows / heads + kept; }
 };
 
 // out = silu(gate * norm(in)) * (up * norm(in)). The two weights may differ in format.
@@ -69,6 +88,54 @@ struct GatedProject {
   Weight gate;
   Weight up;
   BufferId out = 0;
+};
+
+inline constexpr int kMaxExperts = 1024;
+inline constexpr int kMaxUsedExperts = 32;
+inline constexpr int kMaxExpertGroups = 64;
+
+// How a row's experts follow from the router's logits. Experts rank by score + bias, and among equal experts
+// or groups the lower index wins. Whatever the logits, NaN included, the chosen are distinct and exist.
+struct Routing {
+  enum class Score { kSoftmax, kSigmoid };
+  enum class GroupRank { kBest, kSumOfBestTwo };
+  Score score = Score::kSoftmax;
+  int used = 0;
+  // Only experts in the best `used_groups` of so many equal runs can be chosen; those hold at least `used`.
+  int groups = 1;
+  int used_groups = 1;
+  GroupRank group_rank = GroupRank::kBest;
+  // A chosen expert's weight is its score, without the bias, times `scale`.
+  bool normalize = false;  // Also divides it by 1e-20 + the sum of the chosen scores.
+  float scale = 1;
+};
+
+// Picks each row's experts from router * norm(in). A row of `choices` has their indices, best first, and then
+// their weights. The input isn't quantized, as a small error in a logit can change a choice.
+struct Route {
+  BufferId in = 0;
+  std::optional<RmsNorm> norm;
+  Weight router;  // [experts][width]
+  std::optional<Weight> bias;
+  Routing routing;
+  BufferId choices = 0;  // [2 * routing.used]
+  // Gets norm(in), so that routed and shared experts can add to `in` in any order, and on any device.
+  std::optional<BufferId> normed;
+};
+
+// out += the sum over the row's choices of weight * down_e * (silu(gate_e * in) * (up_e * in)), where gate_e
+// is gate.part(e, count), and so on. Each of the three has its own format.
+struct Experts {
+  BufferId in = 0;
+  BufferId choices = 0;  // As Route writes them.
+  int count = 0;
+  int used = 0;
+  Weight gate;
+  Weight up;
+  Weight down;
+  BufferId out = 0;
+
+  int hidden_width() const { return down.columns; }
 };
 
 // What one attention layer keeps for each token.
@@ -90,12 +157,13 @@ struct CacheLayer {
 };
 
 // Pair i of a head turns by position * frequencies[i] radians and is multiplied by `magnitude`.
-// Channels past 2 * frequencies.size() are left alone.
+// The pairs take 2 * frequencies.size() channels from `first_channel` on; the others are left alone.
 struct Rope {
   enum class Pairing { kAdjacent, kHalves };  // (2i, 2i + 1), or (i, i + frequencies.size()).
   Pairing pairing = Pairing::kAdjacent;
   std::vector<float> frequencies;
   float magnitude = 1;
+  int first_channel = 0;  // Even.
 };
 
 // qkv is [heads + 2 * kv_heads][head_size], without the V part if V is shared. Norms each head of Q and K,
@@ -107,7 +175,7 @@ struct RopeStore {
   int cache_layer = 0;  // An index into Program::cache_layers.
   int rope = 0;         // An index into Program::ropes.
   std::optional<RmsNorm> query_norm;
-  std::optional<RmsNorm> key_norm;
+  std::optional<RmsNorm> key_norm;  // One that is narrower than the head covers only its first channels.
 };
 
 // Causal softmax(scale * Q K^T) V over the sequence's pages. Q is the start of each row of `query`, and
@@ -135,7 +203,9 @@ struct Sample {
 };
 
 struct Op {
-  std::variant<Embed, Project, GatedProject, RopeStore, Attention, SelectOutputs, Sample> kind;
+  std::variant<Embed, Project, GatedProject, RopeStore, Attention, SelectOutputs, Sample, ProjectHeads, Route,
+               Experts>
+      kind;
   int device = 0;  // An index into the plan's devices.
 };
 

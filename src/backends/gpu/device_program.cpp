@@ -12,6 +12,7 @@
 #include "backends/gpu/cache_pools.h"
 #include "backends/gpu/kernels/layouts.h"
 #include "backends/gpu/step_inputs.h"
+#include "base/error.h"
 
 namespace ruddle::gpu {
 namespace {
@@ -214,6 +215,10 @@ class Layout {
                                                 .window = op.window > 0 ? op.window : INT_MAX,
                                                 .scale = op.scale});
   }
+
+  static void add(const ProjectHeads&) { fail("GPUs don't run latent attention; pass --device cpu"); }
+  static void add(const Route&) { fail("GPUs don't run mixtures of experts; pass --device cpu"); }
+  static void add(const Experts&) { fail("GPUs don't run mixtures of experts; pass --device cpu"); }
 
   void add(const SelectOutputs& op) {
     result_.ops.emplace_back(SelectArguments{.in = buffer(op.in), .out = buffer(op.out)});
