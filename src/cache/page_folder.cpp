@@ -44,7 +44,7 @@ void prepare_folder(const Path& folder) {
 void write_without_waiting(const Path& path, std::string_view bytes) {
   const Path unfinished = Path(path) += kUnfinishedExtension;
   std::ofstream file(unfinished, std::ios::binary);
-  file.write(bytes.data(), std::ssize(bytes));
+  file << bytes;
   file.close();
   std::error_code error(errno, std::generic_category());
   if (file) fs::rename(unfinished, path, error);

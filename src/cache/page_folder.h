@@ -22,9 +22,10 @@ class PageFolder {
   bool contains(const std::string& digest) const { return entries_.contains(digest); }
   // Empty if the file is gone or unsound, and then the folder forgets it.
   std::optional<PageFile> read(const PageFile::Label& label);
-  // These two reach the disk later. False if the pages before this one fill the folder.
+  // These three reach the disk later. False if the pages before this one fill the folder.
   bool write(const std::string& parent, const std::string& digest, PageFile file);
   void mark_used(const std::string& digest);
+  void remove(const std::string& digest);
 
   DiskWorker& worker() { return worker_; }
 
@@ -39,7 +40,6 @@ class PageFolder {
   void scan();
   Path path_of(const std::string& digest) const;
   void list(const std::string& digest, Entry entry);
-  void remove(const std::string& digest);
   void make_room();
   void update_leaf(const std::string& digest);
 

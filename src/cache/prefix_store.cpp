@@ -75,6 +75,12 @@ void PrefixStore::save_later(std::span<const Token> tokens) {
   unsaved_.push_back({{tokens.begin(), tokens.end()}, digests_of(tokens)});
 }
 
+void PrefixStore::forget(std::span<const Token> tokens) {
+  for (const std::string& digest : digests_of(tokens)) {
+    if (folder_.contains(digest)) folder_.remove(digest);
+  }
+}
+
 void PrefixStore::save_briefly(const PrefixCache& cache) {
   if (has_unsaved() && !folder_.worker().is_behind()) save(cache, 1);
 }

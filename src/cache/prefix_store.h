@@ -26,6 +26,8 @@ class PrefixStore {
 
   // Asks for these tokens' pages to be saved, as far as the cache still has them when their turn comes.
   void save_later(std::span<const Token> tokens);
+  // Deletes these tokens' pages.
+  void forget(std::span<const Token> tokens);
   bool has_unsaved() const { return !unsaved_.empty(); }
   // Saves at most one page, and none if the disk is behind.
   void save_briefly(const PrefixCache& cache);

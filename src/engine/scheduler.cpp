@@ -44,6 +44,7 @@ void Scheduler::remove_ended(Queue& sequences) {
     Sequence& sequence = *entry.second;
     if (sequence.reply().cancelled()) sequence.reply().end(Outcome::Reason::kCancelled);
     if (!sequence.reply().ended()) return false;
+    if (store_ && sequence.broken()) store_->forget(sequence.reply().tokens());
     if (store_) store_->save_later(sequence.shared_tokens());
     sequence.release(cache_);
     const Outcome& outcome = sequence.reply().outcome();

@@ -34,6 +34,8 @@ class Sequence {
   std::span<const Token> reusable_tokens() const;
   // Those whose pages are worth keeping.
   std::span<const Token> shared_tokens() const;
+  // Its logits were NaN, so what its pages hold must not be reused.
+  bool broken() const { return broken_; }
   // This one is about to compute a page that the other could reuse.
   bool leads(const Sequence& other) const;
 
@@ -79,7 +81,7 @@ class Sequence {
   // The page at which it first began without exact copies, or else 0. Starting again keeps to that, so that
   // every token sees what it saw before.
   std::optional<int> page_without_window_;
-  bool broken_ = false;  // What its pages hold must not be reused.
+  bool broken_ = false;
 };
 
 }  // namespace ruddle

@@ -109,6 +109,18 @@ TEST_F(PrefixStoreTest, ADamagedFileIsIgnoredWithAWarningAndWrittenAgain) {
   }
 }
 
+TEST_F(PrefixStoreTest, PagesThatLedToBrokenLogitsAreDeleted) {
+  Process(options).run(prompt);
+  {
+    Process second(options);
+    second.backend =
+        ScriptedBackend(kLimits, [](const auto&, const auto&) { return StepResult::Output{kBrokenLogits}; });
+    second.submit({.prompt = prompt});
+    while (!second.scheduler.idle()) second.step();
+  }
+  EXPECT_THAT(files(), IsEmpty());
+}
+
 TEST_F(PrefixStoreTest, AFileThatACrashLeftUnfinishedIsDeleted) {
   Process(options).run(prompt);
   const Path path = file_of(4);
