@@ -14,7 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-WORDS = "the quick brown fox jumps over a lazy dog while 27 engineers review naïve code in Zürich".split()
+PHRASE = "the quick brown fox jumps over a lazy dog while 27 engineers review naïve code in Zürich"
+WORDS = PHRASE.split()
 Json = dict[str, Any]
 
 

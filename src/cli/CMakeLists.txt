@@ -11,6 +11,7 @@ add_executable(ruddle
   convert_command.cpp
   doctor_command.cpp
   doctor_report.cpp
+  grammar_flags.cpp
   inspect_command.cpp
   main.cpp
   model_flags.cpp

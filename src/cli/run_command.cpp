@@ -7,6 +7,7 @@
 #include "base/terminal.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
+#include "cli/grammar_flags.h"
 #include "cli/model_flags.h"
 #include "cli/sampling_flags.h"
 #include "engine/engine.h"
@@ -20,6 +21,7 @@ constexpr std::chrono::milliseconds kInterruptCheck(50);
 struct RunFlags {
   ModelFlags model;
   SamplingFlags sampling;
+  GrammarFlags grammar;
   std::optional<std::string> prompt;
   std::optional<std::string> prompt_file;
   std::optional<std::string> system_prompt;
@@ -52,6 +54,7 @@ void RunFlags::add_to(CommandLine& line) {
                     "End the answer before this text; may be repeated");
   line.add("--ignore-eos", ignore_end, "Never pick a token that ends the answer");
   sampling.add_to(line);
+  grammar.add_to(line);
 }
 
 void RunFlags::check() const {
@@ -61,7 +64,10 @@ void RunFlags::check() const {
     fail_usage(
         "--raw uses no chat template, so it takes no system prompt or template file; drop one or the other");
   }
+  if (ignore_end && grammar.given())
+    fail_usage("with a grammar or schema the answer has to end; drop --ignore-eos");
   sampling.check();
+  grammar.check();
 }
 
 std::optional<ChatTemplate> chat_template_for(const RunFlags& flags, const Model& model,
@@ -217,6 +223,7 @@ void run_command(CommandLine& line) {
   const Tokenizer tokenizer(read_vocabulary(model.gguf().metadata()));
   Conversation conversation(tokenizer, chat_template_for(flags, model, tokenizer), flags.system_prompt);
   Request request = request_for(flags, model, conversation);
+  request.grammar = flags.grammar.compile(tokenizer);
   int& adjustments = flags.model.plan.adjustments;
   adjustments =
       std::max(adjustments, request.sampler.most_adjustments(kMaxContext, model.info().vocabulary_size));

@@ -1,4 +1,4 @@
-"""Grammars made from JSON schemas, against the jsonschema package, through the test program follow_grammar."""
+"""Grammars made from JSON schemas, against the jsonschema package, through the program follow_grammar."""
 
 import datetime
 import ipaddress

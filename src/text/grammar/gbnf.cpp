@@ -166,6 +166,7 @@ class GbnfParser {
     if (at_ == text_.size()) reject(start, fmt::format("this {} is never closed", text_[start]));
     if (take("\\") && at_ < text_.size()) return escape();
     if (at_ == text_.size()) return character(start);
+    if (take("\r\n")) return '\n';  // However the file was saved.
     const Utf8Char next = read_utf8(text_, at_);
     if (!next.valid) reject(at_, "this is not UTF-8; save the grammar in that encoding");
     at_ += next.size;

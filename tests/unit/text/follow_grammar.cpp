@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <chrono>
+#include <ctime>
 #include <iostream>
 #include <random>
 
@@ -18,10 +18,9 @@
 namespace ruddle {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double microseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+// Processor time, which a busy machine leaves alone.
+double microseconds_since(std::clock_t start) {
+  return 1e6 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
 std::string in_hexadecimal(std::string_view bytes) {
@@ -39,7 +38,7 @@ class Follower {
   }
 
   std::string answer(const JsonValue& request) {
-    const auto start = Clock::now();
+    const auto start = std::clock();
     GrammarBuilder builder;
     const SchemaMode mode = request["lenient"].boolean(false) ? SchemaMode::kLenient : SchemaMode::kStrict;
     const GrammarMatcher matcher(compiler_.compile(builder, builder.json(request["schema"].string(), mode)),
@@ -73,7 +72,7 @@ class Follower {
     std::vector<TokenId> tokens = tokens_of(text);
     tokens.push_back(end_);
     for (const TokenId token : tokens) {
-      const auto start = Clock::now();
+      const auto start = std::clock();
       const std::vector<uint32_t> mask = matcher.token_mask();
       const bool accepted = matcher.accept(token);
       times.push_back(microseconds_since(start));

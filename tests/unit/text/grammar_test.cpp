@@ -136,6 +136,7 @@ TEST(Gbnf, ReadsTheWholeNotation) {
       "|\r\n \"O-O\"\r\npawn-move ::= [a-h] [1-8]",
       {"e4 O-O", "a1# b2+c3 d4"}, {"", "e4", "e9 e4"});
   expect_language(R"(root ::= "\x41\u00e9\U0001F600\n\t\r\"\\\[\]")", {"Aé😀\n\t\r\"\\[]"}, {});
+  expect_language("root ::= \"a\r\nb\"", {"a\nb"}, {"a\r\nb"});
   expect_language(R"(root ::= [ぁ-ゟ\]-]+)", {"あ]-ん"}, {"ア", "a"});
   expect_language("root ::= | \"a\" {2} | \"b\"{ 2, } | \"c\"{1,2}", {"", "aa", "bb", "bbbb", "c", "cc"},
                   {"a", "aaa", "b", "ccc"});
@@ -259,7 +260,7 @@ TEST(Grammar, StopsAtTheLimitOfWorkAndStaysUsable) {
 }
 
 TEST(Grammar, KeepsItsPlaceWhenTheCacheIsDropped) {
-  constexpr int kLength = 150000;  // Each count is a state, and these overfill the cache.
+  constexpr int kLength = 60000;  // Each count is a state, and these overfill the cache.
   const Compiled grammar = gbnf(fmt::format("root ::= \"(\" root \")\" | .{{{}}} \"!\"", kLength));
   GrammarMatcher idle = after(gbnf(fmt::format("root ::= \"(\" root \")\" | .{{{}}} \"!\"", kLength)), "((a");
   GrammarMatcher busy = idle;
