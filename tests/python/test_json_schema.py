@@ -295,6 +295,14 @@ def test_huge_bounds_are_counted_exactly(follow):
     assert follow.accepted({"minItems": 1000, "maxItems": 10**30}, lists) == lists[1:]
 
 
+def test_a_large_enum_is_exact(follow):
+    rng = random.Random(3)
+    for values in ([str(rng.randrange(10**5)) for _ in range(20_000)], rng.sample(range(10**5), 20_000)):
+        texts = [json.dumps(type(values[0])(number)) for number in range(0, 10**5, 97)]
+        members = set(map(json.dumps, values))
+        assert follow.accepted({"enum": values}, texts) == [text for text in texts if text in members]
+
+
 def test_only_well_formed_json_with_bounded_blanks_passes(follow):
     good = [r'"\ud83d\ude00\u00E9\/"', "-0.5E+10", "[\n" + " " * 32 + "]"]
     bad = [

@@ -51,9 +51,9 @@ class SchemaCompiler {
     const Demands& demands = reader_.demands(schemas);
     std::vector<NodeId> options = {demands.nullable ? rules_.literal("null") : kNever};
     if (demands.has_constants) {
-      for (const Json* constant : demands.constants) {
-        if (is_valid(*constant, schemas, reader_)) options.push_back(json_.constant(*constant));
-      }
+      std::vector<const Json*> constants = demands.constants;
+      std::erase_if(constants, [&](const Json* constant) { return !is_valid(*constant, schemas, reader_); });
+      options.push_back(json_.constants(constants));
     } else if (!demands.choices.empty()) {
       const Json& choice = *demands.choices[0];
       if (choice.key == "oneOf" && reader_.is_strict()) check_exclusive(schemas, choice);
@@ -205,7 +205,7 @@ class SchemaCompiler {
     const Demands& key = reader_.demands(object.key_schemas);
     if ((key.types & kStrings) == 0) return kNever;
     if (key.has_constants) {
-      std::vector<NodeId> options;
+      std::vector<const Json*> names;
       for (const Json* name : key.constants) {
         budget.spend(patterns.size() * (1 + name->text.size() / 2));
         const auto agrees = [&](const Json* pattern) {
@@ -213,10 +213,10 @@ class SchemaCompiler {
         };
         if (name->type == Json::Type::kString && !object.named.contains(name->text) &&
             std::ranges::all_of(patterns, agrees) && is_valid(*name, object.key_schemas, reader_)) {
-          options.push_back(json_.constant(*name));
+          names.push_back(name);
         }
       }
-      return rules_.choice(options);
+      return json_.constants(names);
     }
     reader_.give_up_unenforced(key, kStrings);
     if (!key.choices.empty()) reader_.give_up(*key.choices[0], "it is part of propertyNames");

@@ -11,6 +11,14 @@ std::string escape(char byte) {
                                       : fmt::format("\\u{:04x}", int{byte});
 }
 
+std::string in_quotes(std::string_view text) {
+  std::string spelling = "\"";
+  for (const char byte : text) {
+    spelling += kEscaped.contains(static_cast<uint8_t>(byte)) ? escape(byte) : std::string(1, byte);
+  }
+  return spelling + '"';
+}
+
 ByteSet set_of(std::string_view bytes) {
   ByteSet set;
   for (const uint8_t byte : bytes) set.set(byte);
@@ -85,6 +93,20 @@ NodeId JsonSyntax::any_number(bool integer) {
   });
 }
 
+NodeId JsonSyntax::constants(const std::vector<const Json*>& values) {
+  std::vector<std::string> scalars;
+  std::vector<NodeId> options;
+  for (const Json* value : values) {
+    if (value->type == Json::Type::kArray || value->type == Json::Type::kObject) {
+      options.push_back(constant(*value));
+    } else {
+      scalars.push_back(value->type == Json::Type::kString ? in_quotes(value->text) : value->text);
+    }
+  }
+  options.push_back(rules_.literals(std::move(scalars)));
+  return rules_.choice(options);
+}
+
 NodeId JsonSyntax::constant(const Json& value) {
   if (value.type == Json::Type::kString) return string_literal(value.text);
   const bool is_object = value.type == Json::Type::kObject;
@@ -99,12 +121,7 @@ NodeId JsonSyntax::constant(const Json& value) {
   return rules_.sequence(parts);
 }
 
-NodeId JsonSyntax::string_literal(std::string_view text) {
-  std::string spelling = "\"";
-  for (const char byte : text)
-    spelling += kEscaped.contains(static_cast<uint8_t>(byte)) ? escape(byte) : std::string(1, byte);
-  return rules_.literal(spelling + '"');
-}
+NodeId JsonSyntax::string_literal(std::string_view text) { return rules_.literal(in_quotes(text)); }
 
 NodeId JsonSyntax::quoted(NodeId content) {
   return rules_.sequence({rules_.literal("\""), content, rules_.literal("\"")});

@@ -26,13 +26,14 @@ class JsonSyntax {
   NodeId any_value();
   NodeId any_object();
   NodeId any_number(bool integer);
-  NodeId constant(const Json& value);
+  NodeId constants(const std::vector<const Json*>& values);
   NodeId string_literal(std::string_view text);
   NodeId string(const Regex& regex);
   // Throws Unsupported.
   NodeId string(CharAutomaton automaton, Counts length);
 
  private:
+  NodeId constant(const Json& value);
   NodeId any_list(NodeId item, char opener, char closer);
   NodeId quoted(NodeId content);
   NodeId characters(const Regex& regex);

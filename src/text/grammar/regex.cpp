@@ -62,11 +62,12 @@ class RegexParser {
 
   std::optional<uint32_t> take_number(int base, size_t most_digits) {
     uint32_t value = 0;
+    const char* first = rest_.data();
     const auto [end, error] =
-        std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), value, base);
+        std::from_chars(first, first + std::min(most_digits, rest_.size()), value, base);
     if (error == std::errc::result_out_of_range) throw Unsupported("it has a number that is too large");
     if (error != std::errc()) return std::nullopt;
-    rest_.remove_prefix(end - rest_.data());
+    rest_.remove_prefix(end - first);
     return value;
   }
 

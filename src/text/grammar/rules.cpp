@@ -55,6 +55,26 @@ NodeId Rules::literal(std::string_view text) {
   return node;
 }
 
+NodeId Rules::literals(std::vector<std::string> texts) {
+  std::ranges::sort(texts);
+  return endings(texts, 0);
+}
+
+// The texts agree before `offset`.
+NodeId Rules::endings(std::span<const std::string> sorted, size_t offset) {
+  budget_.spend(sorted.size());
+  std::vector<NodeId> options;
+  for (size_t first = 0, end = 1; first < sorted.size(); first = end++) {
+    const std::string_view rest = std::string_view(sorted[first]).substr(offset);
+    while (!rest.empty() && end < sorted.size() && sorted[end][offset] == rest[0]) ++end;
+    const std::string_view last = std::string_view(sorted[end - 1]).substr(offset);
+    const size_t shared = std::ranges::mismatch(rest, last).in1 - rest.begin();
+    const NodeId after = rest == last ? kEmpty : endings(sorted.subspan(first, end - first), offset + shared);
+    options.push_back(then(literal(rest.substr(0, shared)), after));
+  }
+  return choice(options);
+}
+
 NodeId Rules::chars(const CharSet& set) {
   // Spellings that end alike share their first byte's set.
   std::map<NodeId, ByteSet> leads_by_rest;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -98,6 +99,8 @@ class Rules {
   NodeId bytes(const ByteSet& set);
   NodeId byte_range(uint8_t first, uint8_t last);
   NodeId literal(std::string_view text);
+  // A choice that reads shared beginnings once, so that thousands of texts are cheap to follow.
+  NodeId literals(std::vector<std::string> texts);
   NodeId chars(const CharSet& set);
   NodeId tokens(TokenSet set);
   NodeId sequence(const std::vector<NodeId>& parts);
@@ -126,6 +129,7 @@ class Rules {
 
  private:
   NodeId add(const Node& node);
+  NodeId endings(std::span<const std::string> sorted, size_t offset);
   NodeId then(NodeId first, NodeId second);
 
   Network network_;
