@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <nlohmann/json.hpp>
@@ -27,7 +28,8 @@ const std::vector<std::string> kPrompts = {
 
 // A JSON array of strings, JSON lines that each have a "prompt", or else plain lines.
 std::vector<std::string> read_prompts(const std::string& path) {
-  const std::string text = read_text_file(path);
+  std::string text = read_text_file(path);
+  std::ranges::replace(text, '\r', '\n');
   std::vector<std::string> prompts;
   const auto add = [&](const Json& item) {
     const Json& prompt = item.contains("prompt") ? item["prompt"] : item;
@@ -42,7 +44,6 @@ std::vector<std::string> read_prompts(const std::string& path) {
     const bool must_be_json = path.ends_with(".json") || path.ends_with(".jsonl");
     std::istringstream lines(text);
     for (std::string line; std::getline(lines, line);) {
-      if (line.ends_with('\r')) line.pop_back();
       if (line.find_first_not_of(" \t") == std::string::npos) continue;
       const Json item = Json::parse(line, nullptr, false);
       if (must_be_json && item.is_discarded()) fail("{} is neither a JSON array nor JSON lines", path);

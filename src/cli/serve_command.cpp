@@ -42,7 +42,9 @@ std::string nonempty_item(std::string_view text) {
 
 std::vector<std::string> read_key_file(const std::string& path) {
   std::vector<std::string> keys;
-  std::istringstream lines(read_text_file(path));
+  std::string text = read_text_file(path);
+  std::ranges::replace(text, '\r', '\n');
+  std::istringstream lines(text);
   for (std::string line; std::getline(lines >> std::ws, line);) {
     if (!line.starts_with('#')) keys.push_back(nonempty_item(line));
   }

@@ -349,7 +349,7 @@ HttpServer::Listener::Listener(HttpOptions given, HttpService& answerer)
 void HttpServer::Listener::listen_on(const std::string& host, int& port) {
   Failure failure;
   std::set<asio::ip::address> addresses;
-  for (const auto& found : Tcp::resolver(io).resolve(host, "0", Tcp::resolver::flags(), failure))
+  for (const auto& found : Tcp::resolver(io).resolve(host, "0", Tcp::resolver::passive, failure))
     addresses.insert(found.endpoint().address());
   const size_t acceptors_before = acceptors_.size();
   for (const asio::ip::address& address : addresses) {
@@ -457,6 +457,7 @@ void HttpServer::Listener::end_if_drained() {
 HttpServer::HttpServer(HttpOptions options, HttpService& service)
     : listener_(std::make_unique<Listener>(std::move(options), service)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only with no memory left, and the thread can't be left running.
 HttpServer::~HttpServer() {
   asio::post(listener_->io, [this] { listener_->drop_all(); });
   wait();
