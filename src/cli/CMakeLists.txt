@@ -6,6 +6,7 @@ add_executable(ruddle
   bench_server_command.cpp
   bench_server_report.cpp
   build_kernels_command.cpp
+  chat_flags.cpp
   command_line.cpp
   conversation.cpp
   convert_command.cpp

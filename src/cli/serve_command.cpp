@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "cli/sampling_flags.h"
@@ -80,6 +81,7 @@ void ServeFlags::add_to(CommandLine& line) {
   line.add("-n,--n-predict,--predict", max_tokens, IntWithin{-1},
            "Most tokens for a request that sets no limit");
   line.add("--chat-template-file", serving.template_file, "A Jinja template, in place of the model's");
+  add_chat_flags(line, serving.chat);
   line.add("--cache-dir", cache_folder,
            "Save prompts' prefixes in this folder, to reuse them after a restart");
   line.add("--cache-dir-size", cache_bytes, parse_bytes, "The most that the folder holds (default 8G)");
@@ -183,7 +185,11 @@ void serve_command(CommandLine& line) {
                                                            std::move(placed.plan), std::move(options));
   http->drain_on_signals();
   models.add(model);
-  if (!model->chat_template) log_warning("the model has no chat template; chat needs --chat-template-file");
+  if (model->chat_format) {
+    log_info("tool calls use the {} format", model->chat_format->name_of_call_format());
+  } else {
+    log_warning("the model has no chat template; chat needs --chat-template-file");
+  }
   log_info("ready at {}", http->url());
   http->wait();
   if (const std::optional<std::string> reason = model->engine.failure()) fail("{}", *reason);

@@ -1,6 +1,9 @@
 ruddle_library(server
   SOURCES
     access.cpp
+    chat_fields.cpp
+    chat_generation.cpp
+    chat_routes.cpp
     completion_logprobs.cpp
     completion_routes.cpp
     exchange.cpp

@@ -6,6 +6,7 @@ Routes all_routes() {
   Routes routes;
   add_status_routes(routes);
   add_completion_routes(routes);
+  add_chat_routes(routes);
   add_llama_routes(routes);
   return routes;
 }

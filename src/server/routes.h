@@ -21,6 +21,7 @@ using Routes = std::vector<Route>;
 
 void add_status_routes(Routes& routes);
 void add_completion_routes(Routes& routes);
+void add_chat_routes(Routes& routes);
 void add_llama_routes(Routes& routes);
 
 Routes all_routes();

@@ -28,6 +28,7 @@ ServedModel::ServedModel(Model opened, std::unique_ptr<Device> chosen, Plan plan
                           ? read_text_file(*options.template_file)
                           : model.gguf().metadata().string("tokenizer.chat_template").value_or("")),
       chat_template(chat_template_of(*this)),
+      chat_format(chat_template),
       device(std::move(chosen)),
       engine(model.program(), *device, std::move(plan), &tokenizer, options.engine) {}
 

@@ -11,7 +11,9 @@
 
 #include "engine/engine.h"
 #include "models/model.h"
+#include "server/chat_defaults.h"
 #include "server/field.h"
+#include "text/chat/chat_format.h"
 #include "text/chat_template.h"
 #include "text/grammar/grammar.h"
 #include "text/tokenizer.h"
@@ -25,6 +27,7 @@ struct ServingOptions {
   bool random_seed = true;
   int max_tokens = kUnlimited;  // For a request that sets no limit.
   std::optional<std::string> template_file;
+  ChatDefaults chat;
   int max_queue = 0;  // Choices that may wait beyond those that the engine runs at once.
   EngineOptions engine;
 };
@@ -46,6 +49,7 @@ struct ServedModel {
   const GrammarCompiler grammars;
   const std::string template_source;
   const std::optional<ChatTemplate> chat_template;  // Base models have none.
+  const std::optional<ChatFormat> chat_format;
   const std::unique_ptr<Device> device;
   Engine engine;
   std::atomic<int> choices_in_flight = 0;

@@ -50,6 +50,7 @@ ruddle_library(text
     reply/call_parser.cpp
     reply/lookahead.cpp
     reply/reply_format.cpp
+    reply/reply_grammar.cpp
     reply/reply_parser.cpp
     reply/tool.cpp
     sentence_piece_codec.cpp

@@ -31,8 +31,9 @@ class ChatFormat {
   bool reasons() const { return markers_.has_value(); }
   ReasoningMarkers reasoning_markers() const { return markers_.value_or(ReasoningMarkers()); }
   bool takes_reasoning_effort() const { return takes_reasoning_effort_; }
-  // Unset if tools get the generic format.
-  std::optional<CallFormat> own_call_format() const { return with_tools_.calls; }
+  std::string_view name_of_call_format() const {
+    return with_tools_.calls ? syntax_of(*with_tools_.calls).name : "generic";
+  }
 
  private:
   const ChatTemplate* template_;

@@ -14,19 +14,23 @@ using Json = nlohmann::ordered_json;
 
 // Templates refuse values that nest much deeper, and copying one recurses.
 constexpr int kDeepestArguments = 100;
+// Keeping an object's members in order takes quadratic time.
+constexpr int kMostMembers = 10'000;
 
-bool nests_too_deep(std::string_view json) {
+bool is_too_complex(std::string_view json) {
   JsonExtent extent;
+  int members = 0;
   return std::ranges::any_of(json, [&](char c) {
     extent.push(c);
-    return extent.depth() > kDeepestArguments;
+    if (c == ':' && !extent.in_string()) ++members;
+    return extent.depth() > kDeepestArguments || members > kMostMembers;
   });
 }
 
 // Templates need an object, but clients also send back the calls that a model wrote badly.
 Json arguments_object(const std::string& text) {
   if (trim_space(text).empty()) return Json::object();
-  Json arguments = nests_too_deep(text) ? Json() : Json::parse(text, nullptr, false);
+  Json arguments = is_too_complex(text) ? Json() : Json::parse(text, nullptr, false);
   if (arguments.is_object()) return arguments;
   return {{"arguments", text}};
 }

@@ -204,6 +204,10 @@ void CallParser::add_to_value(std::string_view text, ReplyParts& parts) {
 }
 
 bool CallParser::read_after_call(ReplyParts& parts) {
+  // Half a closing marker is not content.
+  const auto starts_so = [&](std::string_view closer) { return closer.starts_with(trim_space(unread())); };
+  if (end_ && std::ranges::any_of(syntax_->closers, starts_so)) return false;
+
   Lookahead input = look();
   if (next_closer_ == 0 && skip_trailing_member(input)) {
     if (input.starved()) return false;

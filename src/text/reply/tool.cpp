@@ -105,7 +105,8 @@ Tool::Parameter describe_parameter(const std::string& key, const Json& property,
   const Json& own = referred != nullptr && other_keyword(property, {"$ref"}).empty() ? *referred : property;
   parameter.choices = string_choices(own);
   const unsigned allowed = parameter.types.allowed;
-  const bool is_free_text = is_unconstrained(own) && (allowed & ValueTypes::kNumber) == 0;
+  parameter.any_value = is_unconstrained(own);
+  const bool is_free_text = parameter.any_value && (allowed & ValueTypes::kNumber) == 0;
   parameter.types.quoted =
       strict && (allowed & ValueTypes::kString) != 0 && parameter.choices.empty() && !is_free_text;
   return parameter;

@@ -29,6 +29,7 @@ struct Tool {
     std::string name;
     ValueTypes types;
     bool required = false;
+    bool any_value = false;            // The schema asks for nothing but its types.
     std::string pointer;               // To its schema, within the tool's.
     std::vector<std::string> choices;  // If it is one of these strings.
   };

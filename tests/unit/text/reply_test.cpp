@@ -177,6 +177,7 @@ TEST(ReplyParser, LeavesTheArgumentsOfACutOffCallUnfinished) {
   const auto cut = [](const std::string& text) { return parse(kQwenXml, text, ReplyEnd::kCutOff); };
   EXPECT_EQ(cut(R"(<tool_call>{"name": "write", "arguments": {"text": "ab)"),
             R"(call(write) arguments({"text": "ab))");
+  EXPECT_EQ(cut(kNow.substr(0, kNow.size() - 3)), "call(now) arguments({})");
   EXPECT_EQ(cut("<function=write>\n<parameter=text>\nab"), R"(call(write) arguments({"text": "ab))");
   EXPECT_EQ(cut("<function=write>\n<parameter=size>\n12"), R"(call(write) arguments({"size": "12))");
   EXPECT_EQ(cut("<function=write>\n<parameter=size>\n12\n</parameter>\n"),

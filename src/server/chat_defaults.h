@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "engine/request.h"
+#include "server/api_error.h"
+
+namespace ruddle::server {
+
+// For what a chat request leaves out.
+struct ChatDefaults {
+  std::shared_ptr<const Json> variables;  // The template's, or null.
+  std::optional<bool> thinking;
+  int reasoning_budget = kUnlimited;
+  bool reasoning_in_content = false;
+  bool no_prefill = false;  // A last message from the assistant is answered, not continued.
+};
+
+// Fails unless `text` is a JSON object.
+std::shared_ptr<const Json> parse_template_variables(std::string_view text);
+
+}  // namespace ruddle::server

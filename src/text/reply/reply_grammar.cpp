@@ -1,0 +1,150 @@
+#include "text/reply/reply_grammar.h"
+
+#include <algorithm>
+#include <string>
+
+#include "base/error.h"
+#include "text/reply/lookahead.h"
+
+namespace ruddle {
+namespace {
+
+// A Llama 3 call has no marker, so text that isn't one starts with neither a brace nor "<function=".
+constexpr std::string_view kStartOfLlamaText = R"(root ::= [ \t\r\n]{0,8} ([^{< \t\r\n] | "<" [^f]))";
+
+std::optional<TokenId> control_token(const Tokenizer& tokenizer, std::string_view spelling) {
+  const std::optional<TokenId> token = tokenizer.find(spelling);
+  return token && tokenizer.vocabulary().kinds[*token] == TokenKind::kControl ? token : std::nullopt;
+}
+
+std::vector<TokenId> control_tokens_in(const Tokenizer& tokenizer, std::string_view text) {
+  std::vector<TokenId> tokens = tokenizer.encode(text, {.add_bos = false});
+  std::erase_if(tokens,
+                [&](TokenId token) { return tokenizer.vocabulary().kinds[token] != TokenKind::kControl; });
+  return tokens;
+}
+
+SchemaMode mode_of(const Tool& tool) { return tool.strict ? SchemaMode::kStrict : SchemaMode::kLenient; }
+
+}  // namespace
+
+std::vector<TokenId> marker_tokens(const Tokenizer& tokenizer, const ReasoningMarkers& reasoning,
+                                   std::optional<CallFormat> format) {
+  std::string markers = fmt::format("{} {}", reasoning.opening, reasoning.closing);
+  if (format) {
+    const CallSyntax& syntax = syntax_of(*format);
+    for (const auto* list : {&syntax.openers, &syntax.closers, &syntax.inner_markers}) {
+      for (const std::string_view marker : *list) markers += fmt::format(" {}", marker);
+    }
+  }
+  return control_tokens_in(tokenizer, markers);
+}
+
+// As a template's text would be tokenized: with its control tokens.
+GrammarPart ReplyGrammar::spell(std::string_view text) {
+  std::vector<GrammarPart> parts;
+  for (const TokenId token : control_tokens_in(tokenizer_, text)) {
+    const std::string spelling = tokenizer_.bytes(token, true);
+    const size_t at = text.find(spelling);
+    parts.insert(parts.end(), {builder_.literal(text.substr(0, at)), builder_.token(token)});
+    text.remove_prefix(at + spelling.size());
+  }
+  parts.push_back(builder_.literal(text));
+  return builder_.sequence(parts);
+}
+
+GrammarBuilder::Trigger ReplyGrammar::trigger(std::string_view marker, GrammarPart then) const {
+  return {.text = std::string(marker), .token = control_token(tokenizer_, marker), .then = then};
+}
+
+void ReplyGrammar::allow(const Tool& tool) {
+  const GrammarPart arguments =
+      syntax_.parameters ? parameters(tool) : builder_.json(tool.object_schema(), mode_of(tool));
+  allowed_.push_back(builder_.sequence(
+      {builder_.literal(tool.name), spell(syntax_.after_name), arguments, spell(syntax_.after_arguments)}));
+}
+
+GrammarPart ReplyGrammar::parameters(const Tool& tool) {
+  if (tool.strict && !tool.joint_keyword.empty()) {
+    fail("the keyword '{}' can't be enforced on the parameters of a {} call; remove it or turn strict off",
+         tool.joint_keyword, syntax_.name);
+  }
+  const std::string schema = tool.object_schema();
+  std::vector<GrammarPart> parts;
+  for (const Tool::Parameter& parameter : tool.parameters) {
+    const GrammarPart part =
+        builder_.sequence({spell(syntax_.parameters->before_key), builder_.literal(parameter.name),
+                           spell(syntax_.parameters->after_key), value(tool, parameter, schema)});
+    parts.push_back(parameter.required ? part : builder_.optional(part));
+  }
+  return builder_.sequence(parts);
+}
+
+// With its closing tag.
+GrammarPart ReplyGrammar::value(const Tool& tool, const Tool::Parameter& parameter,
+                                const std::string& schema) {
+  const std::string_view after = syntax_.parameters->after_value;
+  if (!parameter.choices.empty()) {
+    std::vector<GrammarPart> choices;
+    choices.reserve(parameter.choices.size());
+    for (const std::string& choice : parameter.choices) choices.push_back(builder_.literal(choice));
+    return builder_.sequence({builder_.choice(choices), spell(after)});
+  }
+  const auto allows = [&](unsigned type) { return (parameter.types.allowed & type) != 0; };
+  if (parameter.types.quoted || !allows(ValueTypes::kString)) {
+    std::vector<GrammarPart> forms = {builder_.json(schema, mode_of(tool), parameter.pointer)};
+    // Qwen's templates print these as Python does. A model that was denied "True" might settle for "false".
+    if (parameter.any_value && allows(ValueTypes::kBoolean))
+      forms.insert(forms.end(), {builder_.literal("True"), builder_.literal("False")});
+    if (parameter.any_value && allows(ValueTypes::kNull)) forms.push_back(builder_.literal("None"));
+    return builder_.sequence({builder_.choice(forms), spell(after)});
+  }
+  const std::string_view tag = trim_space(after);
+  const GrammarPart rest = builder_.literal(after.substr(after.find(tag) + tag.size()));
+  return builder_.free_text({.triggers = {trigger(tag, rest)}, .allows_control_tokens = false});
+}
+
+GrammarPart ReplyGrammar::calls_from_name(bool parallel) {
+  const GrammarPart call = builder_.choice(allowed_);
+  const GrammarPart next = builder_.sequence({spell(syntax_.separator), spell(syntax_.before_name), call});
+  return builder_.sequence({call, builder_.repeat(next, 0, parallel ? GrammarBuilder::kUnbounded : 0),
+                            spell(syntax_.list_closing)});
+}
+
+GrammarPart ReplyGrammar::calls(bool parallel) {
+  return builder_.sequence(
+      {spell(syntax_.list_opening), spell(syntax_.before_name), calls_from_name(parallel)});
+}
+
+GrammarPart ReplyGrammar::text_or_calls(bool parallel) {
+  const bool is_llama = syntax_.format == CallFormat::kLlama3;
+  std::string head = fmt::format("{}{}", syntax_.list_opening, syntax_.before_name);
+  if (is_llama) head.insert(0, syntax_.openers.front());
+
+  GrammarBuilder::FreeText text{.needs_trigger = false};
+  for (const std::string_view opener : syntax_.openers) {
+    const size_t at = head.find(opener);
+    if (at == std::string::npos || allowed_.empty()) {
+      text.triggers.push_back(trigger(opener));
+      text.triggers.back().banned = true;
+    } else {
+      const GrammarPart rest_of_head = spell(std::string_view(head).substr(at + opener.size()));
+      text.triggers.push_back(trigger(opener, builder_.sequence({rest_of_head, calls_from_name(parallel)})));
+    }
+  }
+  const GrammarPart free = builder_.free_text(text);
+  if (!is_llama) return free;
+
+  const GrammarPart answer = builder_.sequence({builder_.gbnf(kStartOfLlamaText), free});
+  if (allowed_.empty()) return answer;
+  const GrammarPart tag = builder_.optional(spell(syntax_.openers.front()));
+  return builder_.choice({answer, builder_.sequence({tag, calls(parallel)})});
+}
+
+GrammarPart ReplyGrammar::after_reasoning(GrammarPart answer, const ReasoningMarkers& markers, bool is_open) {
+  const GrammarPart then = builder_.sequence({builder_.whitespace(), answer});
+  const GrammarPart rest = builder_.free_text({.triggers = {trigger(markers.closing, then)}});
+  return is_open ? rest : builder_.choice({builder_.sequence({spell(markers.opening), rest}), answer});
+}
+
+}  // namespace ruddle
