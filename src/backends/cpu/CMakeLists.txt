@@ -3,9 +3,12 @@ ruddle_library(cpu
     attention_runner.cpp
     cpu_backend.cpp
     cpu_device.cpp
+    expert_runner.cpp
     page_format.cpp
     projection_runner.cpp
+    route_runner.cpp
     sampler.cpp
+    tile_product.cpp
   USES ruddle_host)
 
 # Builds kernels/ once more, into the namespace ruddle::cpu::<name>, with the given compiler flags.

@@ -17,7 +17,10 @@ CpuBackend::CpuBackend(const Program& program, const StepLimits& limits, const K
       kernels_(kernels),
       pool_(threads),
       vectors_(program),
-      projections_(program, limits, kernels, pool_, vectors_),
+      multiplier_(kernels, pool_.size()),
+      projections_(program, limits, kernels, pool_, multiplier_, vectors_),
+      routes_(program, limits, kernels, pool_, projections_, vectors_),
+      experts_(program, limits, kernels, pool_, multiplier_),
       attention_(program, kernels, pool_),
       sampler_(kernels) {
   for (const Rope& rope : program.ropes) rotations_.emplace_back(rotation_values(rope, limits.rows));
@@ -25,8 +28,10 @@ CpuBackend::CpuBackend(const Program& program, const StepLimits& limits, const K
 
 Footprint CpuBackend::footprint(const Program& program, const StepLimits& limits, int threads) {
   Footprint footprint = host_footprint(program, limits);
-  footprint.scratch_bytes += ProjectionRunner::scratch_bytes(program, limits, threads) +
-                             AttentionRunner::scratch_bytes(program, threads);
+  footprint.scratch_bytes +=
+      ProjectionRunner::scratch_bytes(program, limits, threads) + TileMultiplier::scratch_bytes(threads) +
+      RouteRunner::scratch_bytes(program, limits) + ExpertRunner::scratch_bytes(program, limits) +
+      AttentionRunner::scratch_bytes(program, threads);
   for (const Rope& rope : program.ropes)
     footprint.scratch_bytes += rotation_values(rope, limits.rows) * sizeof(float);
   return footprint;
@@ -69,6 +74,19 @@ void CpuBackend::execute(const GatedProject& op) {
   projections_.run(op, activations(op.in), activations(op.out));
 }
 
+void CpuBackend::execute(const ProjectHeads& op) {
+  projections_.run(op, activations(op.in), activations(op.out));
+}
+
+void CpuBackend::execute(const Route& op) {
+  routes_.run(op, activations(op.in), op.normed ? activations(*op.normed).data : nullptr,
+              activations(op.choices));
+}
+
+void CpuBackend::execute(const Experts& op) {
+  experts_.run(op, activations(op.in), activations(op.choices), activations(op.out));
+}
+
 void CpuBackend::prepare_heads(const CacheLayer& layer, int heads, float* qkv) const {
   const int head_size = layer.head_size;
   float* keys = qkv + heads * head_size;
@@ -102,8 +120,9 @@ void CpuBackend::execute(const RopeStore& op) {
     for (int head = 0; head < op.heads + kv_heads; ++head) {
       float* values = qkv.row(index) + head * head_size;
       const std::optional<RmsNorm>& norm = head < op.heads ? op.query_norm : op.key_norm;
-      if (norm) kernels_.rms_norm(values, vectors_.of(norm->weight), norm->epsilon, head_size, values);
-      kernels_.rotate(rotation, values);
+      if (norm)
+        kernels_.rms_norm(values, vectors_.of(norm->weight), norm->epsilon, norm->weight.columns, values);
+      kernels_.rotate(rotation, values + rope.first_channel);
     }
     prepare_heads(layer, op.heads, qkv.row(index));
 

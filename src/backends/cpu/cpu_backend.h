@@ -3,8 +3,10 @@
 #include <vector>
 
 #include "backends/cpu/attention_runner.h"
+#include "backends/cpu/expert_runner.h"
 #include "backends/cpu/float_vectors.h"
 #include "backends/cpu/projection_runner.h"
+#include "backends/cpu/route_runner.h"
 #include "backends/cpu/sampler.h"
 #include "backends/host/host_backend.h"
 
@@ -23,6 +25,9 @@ class CpuBackend final : public HostBackend {
   void begin_step() override;
   void execute(const Project& op) override;
   void execute(const GatedProject& op) override;
+  void execute(const ProjectHeads& op) override;
+  void execute(const Route& op) override;
+  void execute(const Experts& op) override;
   void execute(const RopeStore& op) override;
   void execute(const Attention& op) override;
   Token pick_token(std::span<const float> logits, const Step::Output& output) override;
@@ -35,7 +40,10 @@ class CpuBackend final : public HostBackend {
   const Kernels& kernels_;
   ThreadPool pool_;
   FloatVectors vectors_;
+  TileMultiplier multiplier_;
   ProjectionRunner projections_;
+  RouteRunner routes_;
+  ExpertRunner experts_;
   AttentionRunner attention_;
   Sampler sampler_;
   std::vector<int> page_starts_;  // The rows that are first in their page, and then the number of rows.

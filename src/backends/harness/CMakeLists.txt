@@ -4,7 +4,9 @@ ruddle_library(harness
     attention_program.cpp
     cache_checks.cpp
     comparison.cpp
+    expert_checks.cpp
     harness.cpp
+    head_checks.cpp
     model_checks.cpp
     page_tables.cpp
     projection_checks.cpp

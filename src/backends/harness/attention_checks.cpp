@@ -101,6 +101,18 @@ void add_attention_checks(std::vector<Check>& checks) {
     add(checks, Level::kStandard, heads, {{300, 1}, {0, 41}, {63, 1}, {0, 1}, {1100, 19}, {96, 2}});
     add_rope(checks, Level::kStandard, heads, {30000, 2});
   }
+  for (const Heads& heads :
+       {Heads{.size = 576, .query = 3, .kv = 1, .features = kLatent, .shared_value_size = 512},
+        {.size = 80,
+         .query = 5,
+         .kv = 1,
+         .features = kLatent | kHalves | kPartial,
+         .shared_value_size = 64}}) {
+    for (const Span span : {Span{31, 2}, {29, 40}, {300, 1}}) {
+      add(checks, Level::kStandard, heads, {span});
+      add_rope(checks, Level::kStandard, heads, span);
+    }
+  }
   add(checks, Level::kStandard, {64, 32, 1}, {{700, 1}, {10, 9}});
   add(checks, Level::kStandard, {64, 9, 3}, many_decoding(33));
   add(checks, Level::kStandard, {128, 14, 2, kHalves}, {{4090, 7}});

@@ -99,7 +99,8 @@ std::string describe(const Heads& heads) {
                                       {kPartial, " partial"},
                                       {kNorms, " norms"},
                                       {kOffsets, " offsets"},
-                                      {kScales, " scales"}}) {
+                                      {kScales, " scales"},
+                                      {kLatent, " latent"}}) {
     if (heads.has(feature)) text += word;
   }
   if (heads.shared_value_size > 0) text += fmt::format(" shared={}", heads.shared_value_size);
@@ -122,7 +123,8 @@ void AttentionProgram::add_layer(const Heads& heads, RandomData& random) {
   program_.cache_layers.push_back(layer);
 
   Rope rope{heads.has(kHalves) ? Rope::Pairing::kHalves : Rope::Pairing::kAdjacent};
-  const int pairs = heads.size / (heads.has(kPartial) ? 4 : 2);
+  if (heads.has(kLatent)) rope.first_channel = heads.shared_value_size;
+  const int pairs = (heads.size - rope.first_channel) / (heads.has(kPartial) ? 4 : 2);
   for (int pair = 0; pair < pairs; ++pair) rope.frequencies.push_back(std::pow(1e4F, -1.0F * pair / pairs));
   if (heads.has(kPartial)) rope.magnitude = 1.2F;
   program_.ropes.push_back(rope);
@@ -136,6 +138,7 @@ void AttentionProgram::add_layer(const Heads& heads, RandomData& random) {
     store.query_norm = random.norm(heads.size);
     store.key_norm = random.norm(heads.size);
   }
+  if (heads.has(kLatent)) store.key_norm = random.norm(heads.shared_value_size);
   stores_.push_back(store);
   program_.ops.push_back({store});
   if (ops_ == Ops::kRopeStore) return;

@@ -12,7 +12,8 @@
 namespace ruddle::harness {
 
 // kOffsets and kScales are those of the cached keys. kNorms and kOffsets don't go together.
-enum Feature : unsigned { kHalves = 1, kPartial = 2, kNorms = 4, kOffsets = 8, kScales = 16 };
+// kLatent, in an f16 cache, norms the part of the key that is the shared value, and turns the rest.
+enum Feature : unsigned { kHalves = 1, kPartial = 2, kNorms = 4, kOffsets = 8, kScales = 16, kLatent = 32 };
 
 struct Heads {
   int size;

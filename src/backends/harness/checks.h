@@ -16,6 +16,8 @@ struct Trial {
 };
 
 void add_projection_checks(std::vector<Check>& checks);
+void add_head_checks(std::vector<Check>& checks);
+void add_expert_checks(std::vector<Check>& checks);
 void add_attention_checks(std::vector<Check>& checks);
 void add_cache_checks(std::vector<Check>& checks);
 void add_sampling_checks(std::vector<Check>& checks);

@@ -30,6 +30,8 @@ bool matches(std::string_view name, std::string_view filter) {
 std::vector<Check> list_checks(Level level, std::string_view filter) {
   std::vector<Check> checks;
   add_projection_checks(checks);
+  add_head_checks(checks);
+  add_expert_checks(checks);
   add_attention_checks(checks);
   add_cache_checks(checks);
   add_sampling_checks(checks);

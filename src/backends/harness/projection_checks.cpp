@@ -56,16 +56,6 @@ std::string name_of(const ProjectionCase& shape) {
   return name;
 }
 
-// Whole multiples of a step, reaching 127 steps in each narrow group.
-void fill_exact(std::span<float> values, float size, RandomData& random) {
-  const float step = size * random.uniform(0.5F, 1.5F) / 73;
-  for (float& value : values) value = step * static_cast<float>(random.below(255) - 127);
-  for (size_t first = 0; first < values.size(); first += kNarrowGroup) {
-    float& peak = values[first + random.below(std::min<int>(kNarrowGroup, values.size() - first))];
-    peak = std::copysign(127 * step, peak);
-  }
-}
-
 void fill_rounded(std::span<float> values, float size, RandomData& random) {
   float deviation = 0;
   for (size_t i = 0; i < values.size(); ++i) {
@@ -90,7 +80,11 @@ Inputs make_inputs(const ProjectionCase& shape, const std::optional<RmsNorm>& no
     const size_t first_peak = inputs.peaks.size();
     for (int first = 0; first < shape.columns; first += kWideGroup) {
       const auto group = std::span(row).subspan(first, std::min(kWideGroup, shape.columns - first));
-      (shape.has(kRounded) ? fill_rounded : fill_exact)(group, size, random);
+      if (shape.has(kRounded)) {
+        fill_rounded(group, size, random);
+      } else {
+        random.fill_exact(group, size);
+      }
       inputs.peaks.push_back(std::max(std::ranges::max(group), -std::ranges::min(group)));
     }
     double squares = 0;

@@ -68,6 +68,16 @@ std::vector<float> RandomData::normals(size_t count, float deviation) {
   return values;
 }
 
+void RandomData::fill_exact(std::span<float> values, float size) {
+  constexpr int kRun = 32;
+  const float step = size * uniform(0.5F, 1.5F) / 73;
+  for (float& value : values) value = step * static_cast<float>(below(255) - 127);
+  for (size_t first = 0; first < values.size(); first += kRun) {
+    float& peak = values[first + below(std::min<int>(kRun, values.size() - first))];
+    peak = std::copysign(127 * step, peak);
+  }
+}
+
 std::vector<PageId> RandomData::shuffled_pages(int count) {
   std::vector<PageId> pages(count);
   std::iota(pages.begin(), pages.end(), 0);
@@ -96,8 +106,13 @@ Weight RandomData::matrix(WeightType type, int rows, int columns) {
 RmsNorm RandomData::norm(int width) {
   std::vector<float> values(width);
   for (float& value : values) value = uniform(0.5F, 1.5F);
-  const auto bytes = std::as_bytes(std::span(values));
-  return {keep(WeightType::kF32, 1, width, {bytes.begin(), bytes.end()}), 1e-5F};
+  return {weight_from(values, width), 1e-5F};
+}
+
+Weight RandomData::weight_from(std::span<const float> values, int columns) {
+  const auto bytes = std::as_bytes(values);
+  return keep(WeightType::kF32, static_cast<int>(values.size()) / columns, columns,
+              {bytes.begin(), bytes.end()});
 }
 
 Weight RandomData::copy_of(const Weight& original) {

@@ -20,6 +20,8 @@ class RandomData {
   float uniform(float low, float high);
   float normal();
   std::vector<float> normals(size_t count, float deviation = 1);
+  // Values that survive rounding to 8 bits: whole multiples of a step, reaching 127 steps in each run of 32.
+  void fill_exact(std::span<float> values, float size);
   std::vector<PageId> shuffled_pages(int count);
 
   // Blocks with every code bit and small scale random. Values are roughly `deviation` in size.
@@ -28,6 +30,8 @@ class RandomData {
   Weight matrix(WeightType type, int rows, int columns);
   // With weights between 0.5 and 1.5.
   RmsNorm norm(int width);
+  // In f32.
+  Weight weight_from(std::span<const float> values, int columns);
   // The same values at another address and under another name.
   Weight copy_of(const Weight& original);
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "backends/harness/attention_program.h"
 #include "backends/harness/comparison.h"
@@ -92,6 +93,83 @@ Measurement time_projection(const Projection& shape, int rows, Runs runs, Device
     result.seconds = seconds_per_step(*backend, plain_step(rows), input) / copies;
   }
   return result;
+}
+
+// A layer of Qwen3-30B-A3B's experts at Q4_K_M. Each copy of the op has choices of its own.
+Measurement time_experts(int rows, Device& device) {
+  constexpr int kCount = 128, kUsed = 8, kModelWidth = 2048, kExpertWidth = 768;
+  RandomData random(1);
+  Program program;
+  Experts op{.in = program.add_buffer("in", kModelWidth),
+             .count = kCount,
+             .used = kUsed,
+             .gate = random.matrix(kQ4_K, kCount * kExpertWidth, kModelWidth),
+             .up = random.matrix(kQ4_K, kCount * kExpertWidth, kModelWidth),
+             .down = random.matrix(kQ6_K, kCount * kModelWidth, kExpertWidth),
+             .out = program.add_buffer("out", kModelWidth)};
+  const int copies = ceil_div(kCount, rows * kUsed);
+  for (int copy = 0; copy < copies; ++copy) {
+    op.choices = program.add_buffer("choices", 2 * kUsed);
+    program.ops.push_back({op});
+  }
+  const auto backend = device.load(program, plain_limits(rows));
+  size_t experts_read = 0;
+  for (const Op& copy : program.ops) {
+    std::vector<float> choices;
+    std::set<PageId> chosen;
+    for (int row = 0; row < rows; ++row) {
+      const std::vector<PageId> order = random.shuffled_pages(kCount);
+      chosen.insert(order.begin(), order.begin() + kUsed);
+      choices.insert(choices.end(), order.begin(), order.begin() + kUsed);
+      choices.insert(choices.end(), kUsed, 1.0F / kUsed);
+    }
+    experts_read += chosen.size();
+    backend->write_buffer(std::get<Experts>(copy.kind).choices, choices);
+  }
+  const std::vector<float> input = random.normals(static_cast<size_t>(rows) * kModelWidth);
+  return {seconds_per_step(*backend, plain_step(rows), input) / copies,
+          1.0 * (2 * op.gate.bytes() + op.down.bytes()) / kCount * experts_read / copies,
+          6.0 * rows * kUsed * kModelWidth * kExpertWidth};
+}
+
+// For a Program whose ops each multiply buffer 0 by one matrix of this shape.
+Measurement time_copies(const Program& program, const Weight& weight, int rows, Device& device) {
+  const std::vector<float> input =
+      RandomData(1).normals(static_cast<size_t>(rows) * program.buffers[0].width);
+  return {seconds_per_step(*device.load(program, plain_limits(rows)), plain_step(rows), input) /
+              program.ops.size(),
+          static_cast<double>(weight.bytes()), 2.0 * rows * weight.rows * weight.columns};
+}
+
+// Qwen3-30B-A3B's router.
+Measurement time_route(int rows, Device& device) {
+  RandomData random(1);
+  Program program;
+  Route op{.in = program.add_buffer("in", 2048),
+           .norm = random.norm(2048),
+           .router = random.matrix(kF32, 128, 2048),
+           .routing = {.used = 8, .normalize = true},
+           .choices = program.add_buffer("choices", 16),
+           .normed = program.add_buffer("normed", 2048)};
+  for (int copy = 0; copy < kMostCopies; ++copy) {
+    op.router = random.copy_of(op.router);
+    program.ops.push_back({op});
+  }
+  return time_copies(program, op.router, rows, device);
+}
+
+// DeepSeek-V3's 128 heads.
+Measurement time_heads(WeightType type, int channels, int columns, int kept, int rows, Device& device) {
+  RandomData random(1);
+  Program program;
+  ProjectHeads op{.weight = random.matrix(type, 128 * channels, columns), .heads = 128, .kept = kept};
+  op.in = program.add_buffer("in", op.heads * op.in_head_size());
+  op.out = program.add_buffer("out", op.heads * op.out_head_size());
+  for (int copy = 0; copy < (rows > 1 ? 2 : copies_for(op.weight.bytes())); ++copy) {
+    op.weight = random.copy_of(op.weight);
+    program.ops.push_back({op});
+  }
+  return time_copies(program, op.weight, rows, device);
 }
 
 // Writes every page. A CPU would take far longer to compute them than to copy one.
@@ -211,6 +289,21 @@ void add_projection_timings(std::vector<Timing>& timings, Runs runs) {
   }
 }
 
+void add_expert_timings(std::vector<Timing>& timings) {
+  for (const int rows : {1, 8, 32, kPrefillRows}) {
+    timings.push_back(
+        {fmt::format("route rows={}", rows), [=](Device& device) { return time_route(rows, device); }});
+    timings.push_back(
+        {fmt::format("experts rows={}", rows), [=](Device& device) { return time_experts(rows, device); }});
+  }
+  for (const int rows : {1, kPrefillRows}) {
+    timings.push_back({fmt::format("per-head keys rows={}", rows),
+                       [=](Device& device) { return time_heads(kQ5_0, 512, 128, 64, rows, device); }});
+    timings.push_back({fmt::format("per-head values rows={}", rows),
+                       [=](Device& device) { return time_heads(kQ4_K, 128, 512, 0, rows, device); }});
+  }
+}
+
 void add_attention_timings(std::vector<Timing>& timings) {
   for (const int depth : {128, 4096, 32768}) {
     for (const auto& [sequences, rows] : {std::pair{1, 1}, {8, 1}, {32, 1}, {1, kPrefillRows}}) {
@@ -261,6 +354,7 @@ std::vector<Timing> list_single_runs(std::string_view filter) {
 std::vector<Timing> list_timings(std::string_view filter) {
   std::vector<Timing> timings;
   add_projection_timings(timings, Runs::kMany);
+  add_expert_timings(timings);
   add_attention_timings(timings);
   add_cache_timings(timings, Runs::kMany);
   for (const int rows : {1, kPrefillRows}) {

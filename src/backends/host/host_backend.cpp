@@ -95,10 +95,6 @@ void HostBackend::execute(const Embed& op) {
   }
 }
 
-void HostBackend::execute(const ProjectHeads&) { fail("this device doesn't run latent attention"); }
-void HostBackend::execute(const Route&) { fail("this device doesn't run mixtures of experts"); }
-void HostBackend::execute(const Experts&) { fail("this device doesn't run mixtures of experts"); }
-
 void HostBackend::execute(const SelectOutputs& op) {
   const Activations in = activations(op.in);
   const Activations out = activations(op.out);

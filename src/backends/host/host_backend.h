@@ -54,9 +54,9 @@ class HostBackend : public Backend {
   virtual void begin_step() {}
   virtual void execute(const Project& op) = 0;
   virtual void execute(const GatedProject& op) = 0;
-  virtual void execute(const ProjectHeads& op);
-  virtual void execute(const Route& op);
-  virtual void execute(const Experts& op);
+  virtual void execute(const ProjectHeads& op) = 0;
+  virtual void execute(const Route& op) = 0;
+  virtual void execute(const Experts& op) = 0;
   virtual void execute(const RopeStore& op) = 0;
   virtual void execute(const Attention& op) = 0;
   // The logits are adjusted already.

@@ -1,5 +1,6 @@
 ruddle_library(reference
   SOURCES
     reference_device.cpp
+    reference_routing.cpp
     reference_sampler.cpp
   USES ruddle_host)

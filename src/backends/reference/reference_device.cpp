@@ -7,6 +7,7 @@
 
 #include "backends/host/host_backend.h"
 #include "backends/host/host_bandwidth.h"
+#include "backends/reference/reference_routing.h"
 #include "backends/reference/reference_sampler.h"
 #include "base/cpu_features.h"
 #include "quant/cache_codec.h"
@@ -20,12 +21,12 @@ double dot(const float* a, const float* b, int count) {
   return sum;
 }
 
-// Norms `count` vectors that lie one after another.
-void apply_norm(const std::optional<RmsNorm>& norm, float* values, int count) {
+// Norms the start of `count` vectors that lie `stride` apart.
+void apply_norm(const std::optional<RmsNorm>& norm, float* values, int count, int stride) {
   if (!norm) return;
   const std::vector<float> weight = norm->weight.to_floats();
   const int width = norm->weight.columns;
-  for (int vector = 0; vector < count; ++vector, values += width) {
+  for (int vector = 0; vector < count; ++vector, values += stride) {
     const double scale = 1 / std::sqrt(dot(values, values, width) / width + norm->epsilon);
     for (int i = 0; i < width; ++i) values[i] = static_cast<float>(values[i] * scale * weight[i]);
   }
@@ -46,10 +47,20 @@ std::vector<double> multiply(const Weight& weight, const std::vector<float>& in)
   return out;
 }
 
+// in is [rows][gate.columns]. The result is [rows][gate.rows].
+std::vector<float> gated_product(const Weight& gate, const Weight& up, const std::vector<float>& in) {
+  const std::vector<double> gates = multiply(gate, in), ups = multiply(up, in);
+  std::vector<float> out(gates.size());
+  for (size_t i = 0; i < out.size(); ++i)
+    out[i] = static_cast<float>(gates[i] / (1 + std::exp(-gates[i])) * ups[i]);
+  return out;
+}
+
 // Turns `heads` heads that lie one after another.
 void turn(const Rope& rope, int position, float* values, int heads, int head_size) {
   const int pairs = static_cast<int>(rope.frequencies.size());
   const bool adjacent = rope.pairing == Rope::Pairing::kAdjacent;
+  values += rope.first_channel;
   for (int pair = 0; pair < pairs; ++pair) {
     // The angle is rounded to f32, as it was in training.
     const double angle = static_cast<float>(position) * rope.frequencies[pair];
@@ -127,7 +138,7 @@ class ReferenceBackend final : public HostBackend {
   std::vector<float> normed_input(BufferId buffer, const std::optional<RmsNorm>& norm) const {
     const Activations in = activations(buffer);
     std::vector<float> values(in.row(0), in.row(in.rows));
-    apply_norm(norm, values.data(), in.rows);
+    apply_norm(norm, values.data(), in.rows, in.width);
     return values;
   }
 
@@ -150,7 +161,7 @@ class ReferenceBackend final : public HostBackend {
   void execute(const Project& op) override {
     const std::vector<float> in = normed_input(op.in, op.norm);
     const Activations out = activations(op.out);
-    int first_channel = 0;
+    int first_channel = op.out_column;
     for (const auto& [weight, bias] : op.segments) {
       const std::vector<double> products = multiply(weight, in);
       const std::vector<float> biases = bias ? bias->to_floats() : std::vector<float>(weight.rows);
@@ -166,12 +177,56 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void execute(const GatedProject& op) override {
+    std::ranges::copy(gated_product(op.gate, op.up, normed_input(op.in, op.norm)), activations(op.out).data);
+  }
+
+  void execute(const ProjectHeads& op) override {
+    const Activations in = activations(op.in), out = activations(op.out);
+    for (int head = 0; head < op.heads; ++head) {
+      const Weight weight = op.weight.part(head, op.heads);
+      std::vector<float> inputs;
+      for (int row = 0; row < in.rows; ++row)
+        std::copy_n(in.row(row) + head * op.in_head_size(), weight.columns, std::back_inserter(inputs));
+      const std::vector<double> products = multiply(weight, inputs);
+      for (int row = 0; row < in.rows; ++row) {
+        float* kept =
+            std::copy_n(&products[row * weight.rows], weight.rows, out.row(row) + head * op.out_head_size());
+        std::copy_n(in.row(row) + head * op.in_head_size() + weight.columns, op.kept, kept);
+      }
+    }
+  }
+
+  void execute(const Route& op) override {
     const std::vector<float> in = normed_input(op.in, op.norm);
-    const std::vector<double> gate = multiply(op.gate, in);
-    const std::vector<double> up = multiply(op.up, in);
-    float* out = activations(op.out).data;
-    for (size_t i = 0; i < gate.size(); ++i)
-      out[i] = static_cast<float>(gate[i] / (1 + std::exp(-gate[i])) * up[i]);
+    if (op.normed) std::ranges::copy(in, activations(*op.normed).data);
+    const size_t experts = op.router.rows;
+    const std::vector<double> logits = multiply(op.router, in);
+    const std::vector<float> bias = op.bias ? op.bias->to_floats() : std::vector<float>(experts);
+    const Activations choices = activations(op.choices);
+    for (int row = 0; row < choices.rows; ++row)
+      reference_route(std::span(logits).subspan(row * experts, experts), bias, op.routing, choices.row(row));
+  }
+
+  void execute(const Experts& op) override {
+    const Activations in = activations(op.in), choices = activations(op.choices), out = activations(op.out);
+    for (int expert = 0; expert < op.count; ++expert) {
+      std::vector<std::pair<int, float>> users;  // Rows, and their weights for this expert.
+      std::vector<float> inputs;
+      for (int row = 0; row < in.rows; ++row) {
+        for (int choice = 0; choice < op.used; ++choice) {
+          if (static_cast<int>(choices.row(row)[choice]) != expert) continue;
+          users.emplace_back(row, choices.row(row)[op.used + choice]);
+          inputs.insert(inputs.end(), in.row(row), in.row(row + 1));
+        }
+      }
+      const std::vector<double> results =
+          multiply(op.down.part(expert, op.count),
+                   gated_product(op.gate.part(expert, op.count), op.up.part(expert, op.count), inputs));
+      auto result = results.begin();
+      for (const auto& [row, weight] : users) {
+        for (float& sum : std::span(out.row(row), out.width)) sum += static_cast<float>(weight * *result++);
+      }
+    }
   }
 
   void execute(const RopeStore& op) override {
@@ -182,8 +237,8 @@ class ReferenceBackend final : public HostBackend {
       const Row& row = rows()[index];
       float* queries = qkv.row(index);
       float* keys = queries + op.heads * head_size;
-      apply_norm(op.query_norm, queries, op.heads);
-      apply_norm(op.key_norm, keys, kv_heads);
+      apply_norm(op.query_norm, queries, op.heads, head_size);
+      apply_norm(op.key_norm, keys, kv_heads, head_size);
       turn(program().ropes[op.rope], row.position, queries, op.heads + kv_heads, head_size);
       for (int head = 0; head < op.heads; ++head)
         prepare_query(layer, head / (op.heads / kv_heads), std::span(queries + head * head_size, head_size));
