@@ -4,7 +4,19 @@ import json
 
 import jsonschema
 import pytest
-from chatting import CHAT, QUESTION, ask, calls_of, hermes, message, named, prompt_of, reasoning_of, tool
+from chatting import (
+    CHAT,
+    QUESTION,
+    ask,
+    call,
+    calls_of,
+    hermes,
+    message,
+    named,
+    prompt_of,
+    reasoning_of,
+    tool,
+)
 from random_llama import TEMPLATE
 from replaying_model import PIECE_BYTES, replaying
 from serving import Server
@@ -261,3 +273,36 @@ def test_comments_keep_coming_while_a_call_is_held_back(ruddle, random_model):
     assert answer.events[-1]["choices"][0]["finish_reason"] == "tool_calls"
     before_the_call = answer.text[answer.text.index("data: ") : answer.text.index("tool_calls")]
     assert before_the_call.count("\n:") >= 3
+
+
+# It refuses as Qwen 3.5's does, and joins the arguments as text as DeepSeek V3's does.
+STRICT = """{% for m in messages %}
+{%- if m.role not in ['system', 'user', 'assistant', 'tool'] or (m.role == 'system' and not loop.first) %}
+{{- raise_exception('Unexpected role') }}{% endif %}<|turn|>{{ m.role + ':' + m.content }}
+{%- for c in m.tool_calls %}
+{{- '[TOOL_CALLS]' + c.function.name + '[ARGS]' + c.function.arguments }}{% endfor %}</s>
+{%- endfor %}<|turn|>assistant:"""
+
+
+def test_a_strict_template_gets_every_instruction_part_and_call(ruddle):
+    def parts(*texts):
+        return [{"type": "text", "text": text} for text in texts]
+
+    messages = [
+        message("system", parts("S1", "S2")),
+        message("developer", "D"),
+        message("user", parts("U1", "U2")),
+        message("assistant", parts("A1", "A2"), tool_calls=[call("1", "weather", '{"city":"Oslo"}')]),
+        message("tool", parts("T1", "T2"), tool_call_id="1"),
+        message("assistant", "A3"),
+        message("system", "Late"),
+        message("user", "U3"),
+    ]
+    turns = ["system:S1\nS2\n\nD", "user:U1\nU2", 'assistant:A1\nA2[TOOL_CALLS]weather[ARGS]{"city":"Oslo"}']
+    turns += ["tool:T1\nT2", "assistant:A3", "user:<system>\nLate\n</system>", "user:U3"]
+    with replaying(ruddle, "[TOOL_CALLS]clock[ARGS]{}", STRICT) as server:
+        assert (
+            prompt_of(server, messages) == "".join(f"<|turn|>{t}</s>" for t in turns) + "<|turn|>assistant:"
+        )
+        assert calls_of(ask(server, messages, tools=TOOLS)) == [("clock", {})]
+        assert "the Mistral format" in server.log

@@ -51,7 +51,8 @@ size_t Lookahead::after_space() {
 
 bool Lookahead::matches(size_t offset, std::string_view literal) {
   for (const char c : literal) {
-    if (!has(offset) || text_[offset++] != c) return false;
+    if (!has(offset) || text_[offset] != c) return false;
+    ++offset;
   }
   return true;
 }
