@@ -122,18 +122,20 @@ class Block {
   }
 
   RUDDLE_INLINE void attend_fetched_codes(const Pass& pass) {
-    constexpr int kStride = kShape.key_lanes * kRoundTiles;
-    int tile = pass.first_tile() + key_lane() * kRoundTiles;
+    static_assert(kShape.copies_codes || kRoundTiles == 1);
+    constexpr int kStride = kShape.key_lanes;
+    int tile = pass.first_tile() + key_lane();
     int id = pass.page_id(tile), next_id = pass.page_id(tile + kStride);
     Expander<kLaneWaves, kRoundTiles> expander(pass.pool());
     expander.fetch(pass.address(id, tile));
+    const auto excess = tile_.excess_for(pass.pool().sides[kKeySide].bits < kHalfBits ? kLevelBias : 0);
     RUDDLE_ROLLED
     for (int stage = 0; tile < pass.end_tile(); tile += kStride, stage ^= kShape.buffers - 1) {
       expander.expand_and_fetch(pass.address(id, tile), buffer(stage), pass.address(next_id, tile + kStride));
       id = next_id;
       next_id = pass.page_id(tile + 2 * kStride);
       sync_key_lane();
-      tile_.attend<kRoundTiles, kExpandedOperandBytes>(buffer(stage), pass.visit(tile));
+      tile_.attend_levels(buffer(stage), pass.visit(tile), excess);
       if constexpr (kShape.buffers == 1) sync_key_lane();
     }
   }

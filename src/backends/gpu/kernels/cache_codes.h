@@ -8,7 +8,7 @@
 //   8 bits    Words 2p and 2p + 1 are pair p's levels, as look_up_nibbles would give them.
 //   16 bits   Words 2c and 2c + 1 are channel c's four halves.
 //
-// Levels are stored plus 128. Below the byte 0x48 that makes the half 9 + level / 128.
+// Levels are stored plus 128. Below the byte 0x48 that makes the half kLevelBias + level / 128.
 #pragma once
 
 #include "backends/gpu/kernels/arguments.h"
@@ -20,6 +20,7 @@ namespace ruddle::gpu {
 inline constexpr int kHeadSize = RUDDLE_HEAD_SIZE;
 inline constexpr int kWordStride = word_plane_bytes(kHeadSize);
 inline constexpr int kItemPairs = kItemChannels / 2;
+inline constexpr int kLevelBias = 9;
 inline constexpr Word kEachNibble = 0x11111111;
 
 // The levels of eight codes, of up to three bits or of up to four.
@@ -33,56 +34,47 @@ RUDDLE_INLINE Word2 wide_levels(const CachedSide& side, Word codes) {
   return (upper & is_upper) | (narrow_levels(side, codes) & ~is_upper);
 }
 
-// word(i) gives the item's words, for codes of up to eight bits.
-template <class Words>
-RUDDLE_INLINE void look_up_item(const CachedSide& side, Words word, Word2 (&levels)[kItemPairs]) {
-  const auto for_each_pair = [&](auto levels_of) RUDDLE_INLINE_LAMBDA {
-    RUDDLE_UNROLL
-    for (int pair = 0; pair < kItemPairs; ++pair) levels[pair] = levels_of(pair);
-  };
-  if (side.bits == 3) {
+// word(i) gives the item's words.
+template <int bits, class Words>
+RUDDLE_INLINE Word2 levels_of_pair(const CachedSide& side, Words word, int pair) {
+  if constexpr (bits == 2) {
+    return narrow_levels(side, word(pair / 2) >> pair % 2 * 2 & 3 * kEachNibble);
+  } else if constexpr (bits == 3) {
     const Word spread =
         (word(0) >> 3 & kEachNibble) | (word(1) >> 2 & 2 * kEachNibble) | (word(2) >> 1 & 4 * kEachNibble);
-    for_each_pair([&](int pair)
-                      RUDDLE_INLINE_LAMBDA { return narrow_levels(side, pair < 3 ? word(pair) : spread); });
-  } else if (side.bits == 4) {
-    for_each_pair([&](int pair) RUDDLE_INLINE_LAMBDA { return wide_levels(side, word(pair)); });
-  } else if (side.bits == 2) {
-    for_each_pair([&](int pair) RUDDLE_INLINE_LAMBDA {
-      return narrow_levels(side, word(pair / 2) >> pair % 2 * 2 & 3 * kEachNibble);
-    });
+    return narrow_levels(side, pair < 3 ? word(pair) : spread);
+  } else if constexpr (bits == 4) {
+    return wide_levels(side, word(pair));
   } else {
-    for_each_pair([&](int pair) RUDDLE_INLINE_LAMBDA { return Word2{word(2 * pair), word(2 * pair + 1)}; });
+    return {word(2 * pair), word(2 * pair + 1)};
   }
 }
 
-// Two bytes of levels as halves, scaled.
+// Two bytes of levels as halves, with their bias.
 template <int first, int second>
-RUDDLE_INLINE Word scaled_levels(Word2 levels, Half2 scales) {
+RUDDLE_INLINE Half2 biased_levels(Word2 levels) {
   static_assert(first / 4 == second / 4 && kLevelUnit == 128);
-  const auto biased =
-      bits_as<Half2>(pick_bytes<4 + first % 4, 0, 4 + second % 4, 0>(0x48, levels[first / 4]));
-  return bits_as<Word>((biased - static_cast<_Float16>(9)) * scales);
+  return bits_as<Half2>(pick_bytes<4 + first % 4, 0, 4 + second % 4, 0>(0x48, levels[first / 4]));
 }
 
-using KeyScales = Vector<_Float16, kItemKeys>;
-
-// The four keys of one of a pair's channels.
-template <int channel>
-RUDDLE_INLINE Word2 channel_values(Word2 levels, KeyScales scales) {
-  return {scaled_levels<looked_up_byte(channel), looked_up_byte(2 + channel)>(levels, scales.lo),
-          scaled_levels<looked_up_byte(4 + channel), looked_up_byte(6 + channel)>(levels, scales.hi)};
+// The four keys of one of a pair's channels. In this and the next, finish(biased levels, the first's key, the
+// second's key) gives the word.
+template <int channel, class Finish>
+RUDDLE_INLINE Word2 channel_values(Word2 levels, Finish finish) {
+  return {finish(biased_levels<looked_up_byte(channel), looked_up_byte(2 + channel)>(levels), 0, 1),
+          finish(biased_levels<looked_up_byte(4 + channel), looked_up_byte(6 + channel)>(levels), 2, 3)};
 }
 
 // Each key's two channels of a pair.
-RUDDLE_INLINE Word4 key_values(Word2 levels, KeyScales scales) {
+template <class Finish>
+RUDDLE_INLINE Word4 key_values(Word2 levels, Finish finish) {
   if constexpr (looked_up_byte(1) != 1) {
     constexpr auto kAt = looked_up_byte;
     levels = {pick_bytes<kAt(0), kAt(1), kAt(2), kAt(3)>(levels[0], levels[1]),
               pick_bytes<kAt(4), kAt(5), kAt(6), kAt(7)>(levels[0], levels[1])};
   }
-  return {scaled_levels<0, 1>(levels, scales.xx), scaled_levels<2, 3>(levels, scales.yy),
-          scaled_levels<4, 5>(levels, scales.zz), scaled_levels<6, 7>(levels, scales.ww)};
+  return {finish(biased_levels<0, 1>(levels), 0, 0), finish(biased_levels<2, 3>(levels), 1, 1),
+          finish(biased_levels<4, 5>(levels), 2, 2), finish(biased_levels<6, 7>(levels), 3, 3)};
 }
 
 // One key's share of an item. A lane holds a quad of its channels, and its neighbour the other quad.

@@ -12,92 +12,106 @@ class Expander {
   RUDDLE_INLINE explicit Expander(const PagePool& pool)
       : pool_(pool), wave_(waves > 1 ? uniform(wave_index()) : 0) {}
 
-  // From a copy in shared memory.
+  // To values, from a copy in shared memory. This suits many waves, which share the scaling.
   RUDDLE_INLINE void expand(const char* round, char* buffer) const {
-    for_each_turn([&](int, const Item& item) RUDDLE_INLINE_LAMBDA {
-      const auto word = [&](int index) RUDDLE_INLINE_LAMBDA { return item.word(round, index); };
-      if (item.format().bits == kHalfBits) {
-        item.expand_halves(word, buffer);
-      } else {
-        item.expand_codes(word, item.scales(round), buffer);
-      }
+    for_each_side([&]<int bits>(int side) RUDDLE_INLINE_LAMBDA {
+      for_each_turn(
+          side, [&](int, const Item& item) RUDDLE_INLINE_LAMBDA { item.expand_values<bits>(round, buffer); });
     });
   }
 
-  // From global memory, through registers: fetch the first round, then expand each and fetch the next.
+  // To levels and their scales, from global memory: fetch the first tile, then expand each and fetch the
+  // next.
   RUDDLE_INLINE void fetch(const char* round) {
-    for_each_turn([&](int turn, const Item& item)
-                      RUDDLE_INLINE_LAMBDA { fetch(fetched_[turn], item, round); });
+    fetch_scales(round);
+    for_each_side([&]<int bits>(int side) RUDDLE_INLINE_LAMBDA {
+      for_each_turn(side, [&](int turn, const Item& item)
+                              RUDDLE_INLINE_LAMBDA { fetch_item<bits>(turn, item, round); });
+    });
   }
 
   RUDDLE_INLINE void expand_and_fetch(const char* round, char* buffer, const char* next) {
-    for_each_turn([&](int turn, const Item& item) RUDDLE_INLINE_LAMBDA {
-      const auto word = [&](int index) RUDDLE_INLINE_LAMBDA {
-        return index < kFetchedWords ? fetched_[turn].words[index] : item.word(round, index);
-      };
-      if (item.format().bits == kHalfBits) {
-        item.expand_halves(word, buffer);
-      } else {
-        item.expand_codes(word, fetched_[turn].scales, buffer);
-      }
-      fetch(fetched_[turn], item, next);
-      limit_reordering();
+    store(buffer + scale_offset(scale_side(), first_scaled_key()), scales_);
+    fetch_scales(next);
+    for_each_side([&]<int bits>(int side) RUDDLE_INLINE_LAMBDA {
+      for_each_turn(side, [&](int turn, const Item& item) RUDDLE_INLINE_LAMBDA {
+        const auto word = [&](int index) RUDDLE_INLINE_LAMBDA {
+          return index < kFetchedWords ? fetched_[turn][index] : item.word(round, index);
+        };
+        item.expand_levels<bits>(word, buffer);
+        fetch_item<bits>(turn, item, next);
+        limit_reordering();
+      });
     });
   }
 
  private:
   static constexpr int kTileItems = tile_items(kHeadSize);
   static constexpr int kSideItems = tiles * kTileItems;
-  static constexpr int kSideShares = ceil_div(kSideItems, kWaveSize);
-  static constexpr int kTurns = ceil_div(2 * kSideShares, waves);
+  // Where there are several waves, each keeps to one side.
+  static constexpr int kSideWaves = waves > 1 ? waves / 2 : 1;
+  static constexpr int kSideTurns = ceil_div(kSideItems, kSideWaves* kWaveSize);
+  static constexpr int kTurns = waves > 1 ? kSideTurns : 2 * kSideTurns;
   // An item's other words are read when it is expanded: where f16 is rare, or registers are short.
   static constexpr int kFetchedWords = kTurns > 4                                          ? 4
                                        : kTurns > 2 || has_plain_tiles(kFamily, kHeadSize) ? 8
                                                                                            : kHalfBits;
 
-  struct Fetched {
-    Word words[kFetchedWords];
-    Word2 scales;
-  };
-
+  // Calls action<bits>(side) for this wave's sides.
   template <class Action>
-  RUDDLE_INLINE void for_each_turn(Action action) const {
-    // With many turns, there are no registers to keep each one's addresses in.
-    const Word lane = kTurns > 4 ? keep_in_loop(lane_index()) : lane_index();
+  RUDDLE_INLINE void for_each_side(Action action) const {
     RUDDLE_UNROLL
-    for (int turn = 0; turn < kTurns; ++turn) {
-      // Where there are several waves each keeps to one side, and needs only that side's table.
-      const int side = waves > 1 ? wave_ % 2 : turn / kSideShares;
-      const Word share = waves > 1 ? (turn * waves + wave_ % waves) / 2 : turn % kSideShares;
-      const Word index = share * kWaveSize + lane;
-      const bool always = kSideItems % kWaveSize == 0 && (turn + 1) * waves <= 2 * kSideShares;
-      if (!always && index >= kSideItems) continue;
-      action(turn, tiles == 1 ? Item(pool_, side, 0, index)
-                              : Item(pool_, side, index / kTileItems, index % kTileItems));
+    for (int own = 0; own < kTurns / kSideTurns; ++own) {
+      const int side = waves > 1 ? wave_ % 2 : own, bits = pool_.sides[side].bits;
+      // Tests of equality would become a jump table, which is slower.
+      if (bits > 4) {
+        bits > 8 ? action.template operator()<kHalfBits>(side) : action.template operator()<8>(side);
+      } else if (bits > 3) {
+        action.template operator()<4>(side);
+      } else {
+        bits > 2 ? action.template operator()<3>(side) : action.template operator()<2>(side);
+      }
     }
   }
 
-  RUDDLE_INLINE static void fetch(Fetched& fetched, const Item& item, const char* round) {
-    const auto fetch_words = [&](int first, int end) RUDDLE_INLINE_LAMBDA {
-      RUDDLE_UNROLL
-      for (int word = first; word < min(end, kFetchedWords); ++word)
-        fetched.words[word] = item.word(round, word);
-    };
-    const int bits = item.format().bits;
-    fetch_words(0, 2);
-    if (bits > 2) fetch_words(2, 3);
-    if (bits > 3) fetch_words(3, 4);
-    if (bits > 4) fetch_words(4, 8);
-    if (bits == kHalfBits) {
-      fetch_words(8, kHalfBits);
-    } else {
-      fetched.scales = item.scales(round);
+  template <class Action>
+  RUDDLE_INLINE void for_each_turn(int side, Action action) const {
+    // With many turns, there are no registers to keep each one's addresses in.
+    const Word lane = kTurns > 4 ? keep_in_loop(lane_index()) : lane_index();
+    RUDDLE_UNROLL
+    for (int turn = 0; turn < kSideTurns; ++turn) {
+      const Word index = (turn * kSideWaves + wave_ / 2 % kSideWaves) * kWaveSize + lane;
+      if ((turn + 1) * kSideWaves * kWaveSize > kSideItems && index >= kSideItems) continue;
+      action(waves > 1 ? turn : side * kSideTurns + turn,
+             tiles == 1 ? Item(pool_, side, 0, index)
+                        : Item(pool_, side, index / kTileItems, index % kTileItems));
     }
+  }
+
+  template <int bits>
+  RUDDLE_INLINE void fetch_item(int turn, const Item& item, const char* round) {
+    RUDDLE_UNROLL
+    for (int word = 0; word < min(bits, kFetchedWords); ++word) fetched_[turn][word] = item.word(round, word);
+  }
+
+  // A lane carries two scales, and so the first 16 carry all.
+  RUDDLE_INLINE static int scale_side() { return static_cast<Word>(lane_index()) / 8 % 2; }
+  RUDDLE_INLINE static int first_scaled_key() { return static_cast<Word>(lane_index()) % 8 * 2; }
+
+  RUDDLE_INLINE void fetch_scales(const char* round) {
+    const auto own = [&](auto of_side) RUDDLE_INLINE_LAMBDA {
+      return scale_side() == kKeySide ? of_side(pool_.sides[kKeySide]) : of_side(pool_.sides[kValueSide]);
+    };
+    const int bits = own([](const CachedSide& side) { return side.bits; });
+    const int offset = own([](const CachedSide& side) { return side.offset; });
+    if (bits < kHalfBits)
+      scales_ = load<Word>(round + static_cast<Word>(offset + bits * kWordStride + first_scaled_key() * 2));
   }
 
   const PagePool& pool_;
   Word wave_;
-  Fetched fetched_[kTurns] = {};
+  Word fetched_[kTurns][kFetchedWords] = {};
+  Word scales_ = pack_halves(1, 1);  // Which f16 keeps.
 };
 
 }  // namespace ruddle::gpu

@@ -32,14 +32,53 @@ class Item {
         tile_(tile),
         index_(index) {}
 
-  RUDDLE_INLINE const CachedSide& format() const { return format_; }
-
-  // These two read from the coded tiles that start at `round`.
+  // From the coded tiles that start at `round`.
   RUDDLE_INLINE Word word(const char* round, int index) const {
     return load<Word>(round + (side_offset_ + index_ * 4) + index * kWordStride);
   }
-  RUDDLE_INLINE Word2 scales(const char* round) const {
-    return load<Word2>(round + (side_offset_ + format_.bits * kWordStride + key_quad() * 8));
+
+  template <int bits>
+  RUDDLE_INLINE void expand_values(const char* round, char* buffer) const {
+    Vector<_Float16, kItemKeys> scales = {};
+    if constexpr (bits < kHalfBits)
+      scales = load<decltype(scales)>(round + (side_offset_ + key_quad() * 8) + bits * kWordStride);
+    const auto scale = [&](Half2 biased, int first, int second) RUDDLE_INLINE_LAMBDA {
+      return bits_as<Word>(without_bias(biased) * Half2{scales[first], scales[second]});
+    };
+    expand<bits>([&](int index) RUDDLE_INLINE_LAMBDA { return word(round, index); }, buffer, scale, scale);
+  }
+
+  // Leaves the scales, and the keys' bias, to the scores and weights. Over a long sum of values the bias
+  // would drown the rest, so they lose theirs.
+  template <int bits, class Words>
+  RUDDLE_INLINE void expand_levels(Words word, char* buffer) const {
+    expand<bits>(
+        word, buffer, [](Half2 biased, int, int) RUDDLE_INLINE_LAMBDA { return bits_as<Word>(biased); },
+        [](Half2 biased, int, int) RUDDLE_INLINE_LAMBDA { return bits_as<Word>(without_bias(biased)); });
+  }
+
+ private:
+  RUDDLE_INLINE static Half2 without_bias(Half2 biased) { return biased - static_cast<_Float16>(kLevelBias); }
+
+  template <int bits, class Words, class FinishKeys, class FinishValues>
+  RUDDLE_INLINE void expand(Words word, char* buffer, FinishKeys finish_keys,
+                            FinishValues finish_values) const {
+    if constexpr (bits == kHalfBits) {
+      expand_halves(word, buffer);
+    } else {
+      Word2 levels[kItemPairs];
+      RUDDLE_UNROLL
+      for (int pair = 0; pair < kItemPairs; ++pair) levels[pair] = levels_of_pair<bits>(format_, word, pair);
+      if (side_ == kValueSide) {
+        store_channels(buffer, [&](int channel) RUDDLE_INLINE_LAMBDA {
+          return channel % 2 == 0 ? channel_values<0>(levels[channel / 2], finish_values)
+                                  : channel_values<1>(levels[channel / 2], finish_values);
+        });
+      } else {
+        store_keys(buffer,
+                   [&](int pair) RUDDLE_INLINE_LAMBDA { return key_values(levels[pair], finish_keys); });
+      }
+    }
   }
 
   template <class Words>
@@ -57,22 +96,6 @@ class Item {
     });
   }
 
-  template <class Words>
-  RUDDLE_INLINE void expand_codes(Words word, Word2 packed_scales, char* buffer) const {
-    Word2 levels[kItemPairs];
-    look_up_item(format_, word, levels);
-    const auto scales = bits_as<KeyScales>(packed_scales);
-    if (side_ == kValueSide) {
-      store_channels(buffer, [&](int channel) RUDDLE_INLINE_LAMBDA {
-        return channel % 2 == 0 ? channel_values<0>(levels[channel / 2], scales)
-                                : channel_values<1>(levels[channel / 2], scales);
-      });
-    } else {
-      store_keys(buffer, [&](int pair) RUDDLE_INLINE_LAMBDA { return key_values(levels[pair], scales); });
-    }
-  }
-
- private:
   RUDDLE_INLINE Word key_quad() const { return index_ / (2 * kHeadOperands); }
   RUDDLE_INLINE Word octet() const { return index_ / kHeadOperands % 2; }
   RUDDLE_INLINE char* operand_in(char* buffer) const {

@@ -37,38 +37,56 @@ class QueryTile {
     }
   }
 
-  // `start` has `tiles` plain tiles, with their operands `stride` bytes apart. With several slices this has a
-  // barrier, and another must come before the next call.
+  // Both take tiles in the plain form. With several slices they have a barrier, and another must come before
+  // the next call. Here the operands are `stride` bytes apart.
   template <int tiles, int stride>
   RUDDLE_INLINE void attend(const char* start, const Visit& visit) {
-    const auto operand = [&](int tile, int side, int step) RUDDLE_INLINE_LAMBDA {
-      return start + first_step() * stride + ((2 * tile + side) * kHeadOperands + step) * stride;
-    };
     TileSums scores[tiles][1] = {};
-    RUDDLE_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
-      const Tile::Rows queries[1] = {queries_for(step)};
-      RUDDLE_UNROLL
-      for (int tile = 0; tile < tiles; ++tile)
-        Tile::add_half_products(scores[tile], queries, operand(tile, kKeySide, step));
-      if (step % kStepsInFlight == kStepsInFlight - 1) limit_reordering();
-    }
-    if constexpr (kSlices > 1) add_other_slices(scores);
-    if (visit.first_key + tiles * kTileSize - 1 > first_position_ ||
-        visit.first_key <= last_position_ - window_ ||
-        !visit.is_seen_from(visit.exact ? last_position_ : first_position_))
-      mask(scores, visit);
-    to_weights(scores);
+    add_scores<stride>(scores, start);
+    to_weights(scores, visit);
+    add_values<stride>(scores, start);
+  }
 
+  // What the keys' bias adds to each of this lane's rows' scores, within the slice.
+  struct Excess {
+    float of_row[Tile::kLaneRows];
+  };
+
+  RUDDLE_INLINE Excess excess_for(float bias) const {
+    Excess excess = {};
     RUDDLE_UNROLL
-    for (int tile = 0; tile < tiles; ++tile) {
-      const Tile::Rows weights[1] = {Tile::to_half_rows(scores[tile][0])};
+    for (int i = 0; i < Tile::kLaneRows; ++i) {
+      float sum = 0;
       RUDDLE_UNROLL
       for (int step = 0; step < kSteps; ++step) {
-        Tile::add_half_products(weighted_[step], weights, operand(tile, kValueSide, step));
-        if (step % (2 * kStepsInFlight) == 2 * kStepsInFlight - 1) limit_reordering();
+        const Tile::Rows queries = queries_for(step);
+        RUDDLE_UNROLL
+        for (int word = 0; word < 2 * Tile::kLaneQuads; ++word)
+          sum =
+              dot2(bits_as<Half2>(static_cast<Word>(queries.quads[i][word / 2][word % 2])), Half2{1, 1}, sum);
       }
+      excess.of_row[i] = bias * (Tile::kLaneQuads == 4 ? sum : Tile::reduce_parts(sum, Add{}));
     }
+    return excess;
+  }
+
+  // One tile as Item::expand_levels leaves it, with its scales.
+  RUDDLE_INLINE void attend_levels(const char* start, const Visit& visit, const Excess& excess) {
+    TileSums scores[1][1];
+    const auto scale = [&](int side) RUDDLE_INLINE_LAMBDA {
+      const auto scales =
+          load<Vector<_Float16, Tile::kLaneColumns>>(start + scale_offset(side, Tile::first_column()));
+      RUDDLE_UNROLL
+      for (auto& row : scores[0][0].of_row)
+        row *= __builtin_convertvector(scales, Vector<float, Tile::kLaneColumns>);
+    };
+    RUDDLE_UNROLL
+    for (int i = 0; i < Tile::kLaneRows; ++i) scores[0][0].of_row[i] = -excess.of_row[i];
+    add_scores<kExpandedOperandBytes>(scores, start);
+    scale(kKeySide);
+    to_weights(scores, visit);
+    scale(kValueSide);
+    add_values<kExpandedOperandBytes>(scores, start);
   }
 
   // Writes this slice of the first `rows` queries to [query][kPartialFloats].
@@ -100,6 +118,37 @@ class QueryTile {
   RUDDLE_INLINE static Float4 four_of(const TileSums& sums, int row, int first) {
     const auto& own = sums.of_row[row];
     return {own[first], own[first + 1], own[first + 2], own[first + 3]};
+  }
+
+  template <int stride>
+  RUDDLE_INLINE static const char* operand(const char* start, int tile, int side, int step) {
+    return start + first_step() * stride + ((2 * tile + side) * kHeadOperands + step) * stride;
+  }
+
+  template <int stride, int tiles>
+  RUDDLE_INLINE void add_scores(TileSums (&scores)[tiles][1], const char* start) const {
+    RUDDLE_UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      const Tile::Rows queries[1] = {queries_for(step)};
+      RUDDLE_UNROLL
+      for (int tile = 0; tile < tiles; ++tile)
+        Tile::add_half_products(scores[tile], queries, operand<stride>(start, tile, kKeySide, step));
+      if (step % kStepsInFlight == kStepsInFlight - 1) limit_reordering();
+    }
+    if constexpr (kSlices > 1) add_other_slices(scores);
+  }
+
+  template <int stride, int tiles>
+  RUDDLE_INLINE void add_values(const TileSums (&weights)[tiles][1], const char* start) {
+    RUDDLE_UNROLL
+    for (int tile = 0; tile < tiles; ++tile) {
+      const Tile::Rows rows[1] = {Tile::to_half_rows(weights[tile][0])};
+      RUDDLE_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        Tile::add_half_products(weighted_[step], rows, operand<stride>(start, tile, kValueSide, step));
+        if (step % (2 * kStepsInFlight) == 2 * kStepsInFlight - 1) limit_reordering();
+      }
+    }
   }
 
   // Without dot products the compiler would widen all queries ahead of the loop, to twice the registers.
@@ -155,7 +204,11 @@ class QueryTile {
   }
 
   template <int tiles>
-  RUDDLE_INLINE void to_weights(TileSums (&scores)[tiles][1]) {
+  RUDDLE_INLINE void to_weights(TileSums (&scores)[tiles][1], const Visit& visit) {
+    if (visit.first_key + tiles * kTileSize - 1 > first_position_ ||
+        visit.first_key <= last_position_ - window_ ||
+        !visit.is_seen_from(visit.exact ? last_position_ : first_position_))
+      mask(scores, visit);
     RUDDLE_UNROLL
     for (int i = 0; i < Tile::kLaneRows; ++i) {
       float peak = peaks_[i];

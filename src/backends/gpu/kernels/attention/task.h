@@ -11,6 +11,11 @@ inline constexpr int kHeadOperands = kHeadSize / kTileSize;  // In each side of 
 inline constexpr int kSlices = head_slices(kHeadSize);
 inline constexpr int kPartialFloats = partial_attention_bytes(kHeadSize) / 4;
 
+// Where a tile of levels has a key's scale: in the padding after the side's first two operands.
+RUDDLE_INLINE int scale_offset(int side, Word key) {
+  return (side * kHeadOperands + key / 8) * kExpandedOperandBytes + kOperandBytes + key % 8 * 2;
+}
+
 // Keys that are attended together. A page with an exact copy is visited in both pools: positions below the
 // boundary see the copy, and the others the main page.
 struct Visit {
