@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -20,7 +21,11 @@ double decode_step_bytes(const Program& program, const BenchTest& test) {
   double bytes = 0;
   for (const Op& op : program.ops) {
     if (std::holds_alternative<Embed>(op.kind)) continue;  // It reads one row of its table.
-    for (const Weight* weight : weights_of(op)) bytes += static_cast<double>(weight->bytes());
+    double share = 1;
+    // The experts that any of the streams picks, if all are equally likely.
+    if (const auto* experts = std::get_if<Experts>(&op.kind))
+      share -= std::pow(1 - 1.0 * experts->used / experts->count, test.streams);
+    for (const Weight* weight : weights_of(op)) bytes += share * static_cast<double>(weight->bytes());
     if (const auto* attention = std::get_if<Attention>(&op.kind)) {
       const CacheLayer& layer = program.cache_layers[attention->cache_layer];
       const double seen =

@@ -41,7 +41,7 @@ struct Verdict {
 
 Verdict judge(const Path& path) {
   try {
-    return {true, Model(Gguf(path)).info().description};
+    return {true, Model(Gguf(path), Model::Use::kPlanning).info().description};
   } catch (const Error& error) {
     return {false, error.what()};
   }

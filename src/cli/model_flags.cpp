@@ -127,7 +127,7 @@ void ModelFlags::add_single_valued_to(CommandLine& line) {
   line.add_repeated("--override-kv", file.overrides, "Replace a metadata value: KEY=TYPE:VALUE");
 }
 
-Model ModelFlags::open_model() const { return Model(Gguf(resolve_model(model), file)); }
+Model ModelFlags::open_model(Model::Use use) const { return Model(Gguf(resolve_model(model), file), use); }
 
 PlacedModel ModelFlags::place(Model opened) const {
   std::unique_ptr<Device> chosen = open_device(device, opened.info().layers);

@@ -52,7 +52,7 @@ struct ModelFlags {
   // Those that take one value in `bench` too.
   void add_single_valued_to(CommandLine& line);
 
-  Model open_model() const;
+  Model open_model(Model::Use use = Model::Use::kRunning) const;
   // Chooses the device, makes the plan and logs both.
   PlacedModel place(Model opened) const;
   // Gives the model the plan's cache layers too.

@@ -70,7 +70,7 @@ void plan_command(CommandLine& line) {
 
   flags.file.mapping = {};  // Reading or locking the weights would be for nothing.
   flags.device.self_test = false;
-  Model model = flags.open_model();
+  Model model = flags.open_model(Model::Use::kPlanning);
   if (device) {
     check_gpu_layers(flags.device.gpu_layers, model.info().layers);
   } else {

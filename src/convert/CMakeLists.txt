@@ -4,7 +4,9 @@ ruddle_library(convert
     convert.cpp
     model_config.cpp
     sentence_piece_model.cpp
+    source_matrix.cpp
     tensor_encoder.cpp
+    tensor_plan.cpp
     token_table.cpp
     tokenizer_json.cpp
     tokenizer_metadata.cpp

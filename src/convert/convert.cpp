@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "convert/chat_metadata.h"
 #include "convert/model_config.h"
-#include "convert/tensor_encoder.h"
+#include "convert/tensor_plan.h"
 #include "convert/tokenizer_metadata.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_types.h"
@@ -41,61 +41,13 @@ SafetensorMap without_tied_copy(SafetensorMap tensors, const ModelConfig& config
   return tensors;
 }
 
-const Safetensor& required(const SafetensorMap& tensors, std::string_view name) {
-  const auto found = tensors.find(name);
-  if (found == tensors.end()) fail("tensor {} is missing; download or save the model again", name);
-  return found->second;
-}
-
-Weight source_weight(const Safetensor& tensor, const TensorSpec& spec) {
-  if (!std::ranges::equal(tensor.shape, spec.shape, [](uint64_t a, int b) { return std::cmp_equal(a, b); })) {
-    fail("tensor {} has shape [{}], but config.json calls for [{}]; use the config that was saved with it",
-         spec.checkpoint_name, fmt::join(tensor.shape, ", "), fmt::join(spec.shape, ", "));
-  }
-  for (const WeightFormat& format : weight_formats()) {
-    if (format.quantized || format.name != tensor.dtype) continue;
-    const int columns = spec.shape.size() == 2 ? spec.shape.back() : 1;
-    return {spec.checkpoint_name, format.type, spec.shape.front(), columns, tensor.data.data()};
-  }
-  fail("tensor {} has type {}; use the model's F32, F16 or BF16 weights", spec.checkpoint_name,
-       printable(tensor.dtype));
-}
-
-WeightType target_type(const TensorSpec& spec, WeightType wanted) {
-  if (spec.shape.size() == 1) return WeightType::kF32;
-  return spec.shape.back() % weight_format(wanted).block_weights == 0 ? wanted : WeightType::kF16;
-}
-
-std::vector<TensorConversion> plan_tensors(SafetensorMap sources, const Family& family,
-                                           const Hyperparameters& sizes, WeightType type) {
-  std::vector<TensorConversion> conversions;
-  int fallbacks = 0;
-  for (const TensorSpec& spec : family.tensors(sizes)) {
-    if ((spec.flags & TensorSpec::kOptional) != 0 && !sources.contains(spec.checkpoint_name)) continue;
-    const bool interleaves =
-        (spec.flags & TensorSpec::kRotary) != 0 && family.pairing == Rope::Pairing::kAdjacent;
-    conversions.push_back({source_weight(required(sources, spec.checkpoint_name), spec),
-                           {spec.name, target_type(spec, type), {spec.shape.rbegin(), spec.shape.rend()}},
-                           interleaves ? sizes.head_size : 0});
-    fallbacks += spec.shape.size() == 2 && conversions.back().target.type != type;
-    sources.erase(spec.checkpoint_name);
-  }
-  for (const auto& source : sources) {
-    if (source.first.ends_with(".rotary_emb.inv_freq")) continue;  // Old files saved this derived table.
-    fail("tensor {} is unknown in {} models, and results without it would be wrong; use a plain text model",
-         printable(source.first), family.architecture);
-  }
-  if (fallbacks > 0) {
-    log_warning("{} tensors are kept as F16, as their rows are not whole {} blocks", fallbacks,
-                weight_format(type).name);
-  }
-  return conversions;
-}
-
 // `divisors` outlives the result.
 TensorConversion rope_divisors_tensor(std::span<const float> divisors) {
   const std::string name(kRopeDivisorsName);
-  return {{name, WeightType::kF32, 1, static_cast<int>(divisors.size()), std::as_bytes(divisors).data()},
+  return {{SourceMatrix{.name = name,
+                        .rows = 1,
+                        .columns = static_cast<int>(divisors.size()),
+                        .data = std::as_bytes(divisors).data()}},
           {name, WeightType::kF32, {divisors.size()}}};
 }
 
@@ -129,14 +81,14 @@ void convert_checkpoint(const Path& folder, const Path& output, const ConvertOpt
   ModelConfig config = read_model_config(folder);
   const Safetensors checkpoint(folder);
   const SafetensorMap sources = without_tied_copy(checkpoint.tensors(), config);
-  const Safetensor& embedding = required(sources, kEmbeddingSource);
+  const Safetensor& embedding = required_tensor(sources, kEmbeddingSource);
   const WeightType type =
       options.type.value_or(embedding.dtype == "BF16" ? WeightType::kBF16 : WeightType::kF16);
 
   Metadata& metadata = config.metadata;
-  const Hyperparameters sizes = read_hyperparameters(metadata, config.family->architecture,
-                                                     embedding.shape.empty() ? 0 : embedding.shape.front());
-  std::vector<TensorConversion> conversions = plan_tensors(sources, *config.family, sizes, type);
+  const Hyperparameters sizes =
+      read_hyperparameters(metadata, *config.family, embedding.shape.empty() ? 0 : embedding.shape.front());
+  std::vector<TensorConversion> conversions = plan_tensors(sources, config, sizes, type);
   std::vector<float> divisors;
   if (config.llama3_scaling) {
     divisors = llama3_divisors(sizes.rope, *config.llama3_scaling);

@@ -5,7 +5,6 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/mapped_file.h"
 #include "quant/quantize.h"
 
 namespace ruddle {
@@ -20,28 +19,25 @@ int source_row(int row, int interleaved_head_size) {
   return row - within_head + within_head % 2 * (interleaved_head_size / 2) + within_head / 2;
 }
 
-void check_range(std::span<const float> values, const TensorConversion& conversion) {
-  const float limit = largest_encodable(conversion.target.type);
+void check_range(std::span<const float> values, const std::string& name, WeightType type) {
+  const float limit = largest_encodable(type);
   const auto bad =
       std::find_if(values.begin(), values.end(), [&](float x) { return !(std::abs(x) <= limit); });
   if (bad == values.end()) return;
   if (!std::isfinite(*bad)) {
-    fail("tensor {} holds {}, so the checkpoint is damaged; download or train it again",
-         conversion.source.name, *bad);
+    fail("tensor {} holds {}, so the checkpoint is damaged; download or train it again", name, *bad);
   }
-  fail("tensor {} holds {}, too large for {}; use `ruddle convert` with --type bf16 or f32",
-       conversion.source.name, *bad, weight_format(conversion.target.type).name);
+  fail("tensor {} holds {}, too large for {}; use `ruddle convert` with --type bf16 or f32", name, *bad,
+       weight_format(type).name);
 }
 
-void encode_rows(const TensorConversion& conversion, int first, int end, std::byte* out) {
-  const Weight& source = conversion.source;
-  std::vector<std::byte> aligned(row_bytes(source.type, source.columns));
+void encode_rows(const SourceMatrix& source, const TensorConversion& conversion, int first, int end,
+                 std::byte* out) {
+  std::vector<std::byte> aligned;
   std::vector<float> values(source.columns);
   for (int row = first; row < end; ++row) {
-    std::copy_n(source.row(source_row(row, conversion.interleaved_head_size)), aligned.size(),
-                aligned.data());
-    dequantize(source.type, aligned.data(), values);
-    check_range(values, conversion);
+    source.read_row(source_row(row, conversion.interleaved_head_size), aligned, values);
+    check_range(values, source.name, conversion.target.type);
     quantize(conversion.target.type, values, out);
     out += row_bytes(conversion.target.type, source.columns);
   }
@@ -50,7 +46,10 @@ void encode_rows(const TensorConversion& conversion, int first, int end, std::by
 }  // namespace
 
 void TensorEncoder::write(const TensorConversion& conversion) {
-  const Weight& source = conversion.source;
+  for (const SourceMatrix& source : conversion.sources) write(source, conversion);
+}
+
+void TensorEncoder::write(const SourceMatrix& source, const TensorConversion& conversion) {
   const size_t bytes_per_row = row_bytes(conversion.target.type, source.columns);
   const int rows_per_task = ceil_div(kValuesPerTask, source.columns);
   for (int first = 0; first < source.rows; first += rows_per_task * kTasksPerBatch) {
@@ -59,11 +58,11 @@ void TensorEncoder::write(const TensorConversion& conversion) {
     pool_.for_each(ceil_div(rows, rows_per_task), [&](int task, int /*thread*/) {
       const int begin = task * rows_per_task;
       const int end = std::min(begin + rows_per_task, rows);
-      encode_rows(conversion, first + begin, first + end, &batch_[begin * bytes_per_row]);
+      encode_rows(source, conversion, first + begin, first + end, &batch_[begin * bytes_per_row]);
     });
     writer_.write(batch_);
     progress_.advance(batch_.size());
-    release_mapped_pages({source.row(first), source.row(first + rows)});
+    source.release_rows(first, first + rows);
   }
 }
 

@@ -8,13 +8,13 @@
 
 #include "base/progress.h"
 #include "base/thread_pool.h"
+#include "convert/source_matrix.h"
 #include "formats/gguf_writer.h"
-#include "ops/program.h"
 
 namespace ruddle {
 
 struct TensorConversion {
-  Weight source;  // Its data may be unaligned.
+  std::vector<SourceMatrix> sources;  // One below the other.
   GgufWriter::Tensor target;
   // If positive, each head of this many rows is reordered, so that the rows which rope pairs are adjacent
   // rather than half a head apart. A bias counts as rows of one value.
@@ -30,6 +30,8 @@ class TensorEncoder {
   void write(const TensorConversion& conversion);
 
  private:
+  void write(const SourceMatrix& source, const TensorConversion& conversion);
+
   GgufWriter& writer_;
   ProgressBar& progress_;
   ThreadPool pool_;

@@ -1,4 +1,5 @@
-// The Llama-style decoder that families build on: pre-norm layers of attention and a gated feed-forward.
+// The Llama-style decoder that families build on: pre-norm layers of attention, plain or latent, and a gated
+// feed-forward or a mixture of experts.
 #pragma once
 
 #include <vector>
@@ -7,15 +8,18 @@
 
 namespace ruddle {
 
-// The tensors that every such decoder has, and `layer_extras` for each layer. Their names leave out
-// "blk.N." and "model.layers.N.".
+// The tensors that every such decoder has, `layer_extras` for each layer, and `mixture` for each layer with
+// experts. Their names leave out "blk.N." and "model.layers.N.".
 std::vector<TensorSpec> decoder_tensors(const Hyperparameters& sizes,
-                                        const std::vector<TensorSpec>& layer_extras);
+                                        const std::vector<TensorSpec>& layer_extras,
+                                        const std::vector<TensorSpec>& mixture = {});
 
 // The attention projections' biases, as extras.
 std::vector<TensorSpec> attention_biases(const Hyperparameters& sizes, int flags);
 
+std::vector<TensorSpec> joined(std::vector<TensorSpec> first, const std::vector<TensorSpec>& second);
+
 // Uses the attention biases and head norms that are among the weights.
-Program record_decoder(const Family& family, const Hyperparameters& sizes, const Weights& weights);
+Program record_decoder(const Family& family, const Hyperparameters& sizes, Weights& weights);
 
 }  // namespace ruddle

@@ -1,9 +1,11 @@
 #include "models/hyperparameters.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "base/error.h"
+#include "models/family.h"
 
 namespace ruddle {
 namespace {
@@ -63,7 +65,12 @@ RopeSettings::Yarn read_yarn(const Keys& keys, int context) {
   return yarn;
 }
 
-RopeSettings read_rope(const Keys& keys, int head_size, int context) {
+// DeepSeek's 0.1 * mscale_all_dim. It moves YaRN's magnitude from the turned channels to the whole score.
+double yarn_log_multiplier(const Keys& keys) {
+  return keys.real("rope.scaling.yarn_log_multiplier", 0, 100, 0);
+}
+
+RopeSettings read_rope(const Keys& keys, int head_size, int context, bool latent) {
   RopeSettings rope;
   rope.channels = keys.integer("rope.dimension_count", 2, head_size, head_size);
   if (rope.channels % 2 != 0) keys.reject("rope.dimension_count", fmt::format("is odd ({})", rope.channels));
@@ -79,7 +86,8 @@ RopeSettings read_rope(const Keys& keys, int head_size, int context) {
   if (factor >= 1e-3) rope.factor = factor;  // Writers use 0 for no scaling.
   if (type == "yarn") {
     rope.yarn = read_yarn(keys, context);
-    rope.magnitude *= keys.real("rope.scaling.yarn_attn_factor", 1e-3, 1e3, yarn_magnitude(rope.factor));
+    const double usual = latent && yarn_log_multiplier(keys) != 0 ? 1 : yarn_magnitude(rope.factor);
+    rope.magnitude *= keys.real("rope.scaling.yarn_attn_factor", 1e-3, 1e3, usual);
   }
   return rope;
 }
@@ -97,25 +105,50 @@ std::vector<int> read_windows(const Keys& keys, int layers) {
   return windows;
 }
 
-}  // namespace
+Routing read_routing(const Keys& keys, const Family& family, int experts) {
+  constexpr int kSigmoid = 2;  // 0 and 1 both mean softmax.
+  Routing routing;
+  if (keys.integer("expert_gating_func", 0, kSigmoid, 0) == kSigmoid) {
+    routing.score = Routing::Score::kSigmoid;
+    routing.group_rank = Routing::GroupRank::kSumOfBestTwo;  // No key says so, but V3 brought both.
+  }
+  routing.groups = std::max(keys.integer("expert_group_count", 0, kMaxExpertGroups, 1), 1);
+  if (experts % routing.groups != 0) {
+    keys.reject("expert_group_count",
+                fmt::format("is {}, which doesn't divide {} experts", routing.groups, experts));
+  }
+  if (routing.groups > 1) routing.used_groups = keys.integer("expert_group_used_count", 1, routing.groups);
+  const int candidates = experts / routing.groups * routing.used_groups;
+  routing.used = keys.integer("expert_used_count", 1, std::min(candidates, kMaxUsedExperts));
+  routing.normalize = keys.metadata()
+                          .boolean(keys.full("expert_weights_norm"))
+                          .value_or(family.has(Family::kNormalizedChoices));
+  // Writers use 0 for no scale.
+  if (const double scale = keys.real("expert_weights_scale", 0, 1e3, 0); scale > 0)
+    routing.scale = static_cast<float>(scale);
+  return routing;
+}
 
-Hyperparameters read_hyperparameters(const Metadata& metadata, std::string_view architecture,
-                                     uint64_t embedding_rows) {
-  const Keys keys(metadata, architecture);
-  if (const int experts = keys.integer("expert_count", 0, kMaxWidth, 0); experts > 0) {
-    fail("this is a mixture of {} experts, which Ruddle doesn't run; use a dense model", experts);
-  }
-  if (embedding_rows < 1 || embedding_rows > kMaxVocabulary) {
-    fail("the embedding table has {} rows, outside the range 1 to {}; convert the model again",
-         embedding_rows, kMaxVocabulary);
-  }
-  Hyperparameters sizes;
-  sizes.vocabulary = static_cast<int>(embedding_rows);
-  sizes.layers = keys.integer("block_count", 1, kMaxLayers);
-  sizes.context = keys.integer("context_length", 1, kMaxContext);
-  sizes.width = keys.integer("embedding_length", 1, kMaxWidth);
-  sizes.feed_forward_width = keys.integer("feed_forward_length", 1, kMaxWidth);
-  sizes.heads = keys.integer("attention.head_count", 1, kMaxHeads);
+ExpertSizes read_experts(const Keys& keys, const Family& family, const Hyperparameters& sizes) {
+  ExpertSizes experts;
+  experts.count = keys.integer("expert_count", 0, kMaxExperts, 0);
+  if (experts.count == 0) return experts;
+  if (!family.has(Family::kExperts))
+    keys.reject("expert_count", fmt::format("calls for {} experts in a dense architecture", experts.count));
+  experts.routing = read_routing(keys, family, experts.count);
+  experts.leading_dense_layers = keys.integer("leading_dense_block_count", 0, kMaxLayers, 0);
+
+  // The first files of Qwen's mixtures had neither width.
+  const bool shares = family.has(Family::kSharedExpert);
+  experts.width = keys.integer("expert_feed_forward_length", 1, kMaxWidth,
+                               sizes.feed_forward_width / (shares ? experts.routing.used : 1));
+  experts.shared_width =
+      shares ? keys.integer("expert_shared_feed_forward_length", 1, kMaxWidth, sizes.feed_forward_width)
+             : experts.width * keys.integer("expert_shared_count", 0, kMaxWidth / experts.width, 0);
+  return experts;
+}
+
+void read_plain_heads(const Keys& keys, Hyperparameters& sizes) {
   sizes.kv_heads = keys.integer("attention.head_count_kv", 1, sizes.heads, sizes.heads);
   if (sizes.heads % sizes.kv_heads != 0) {
     keys.reject("attention.head_count_kv",
@@ -123,9 +156,49 @@ Hyperparameters read_hyperparameters(const Metadata& metadata, std::string_view 
   }
   sizes.head_size = keys.integer("attention.key_length", 2, kMaxHeadSize, sizes.width / sizes.heads);
   keys.integer("attention.value_length", sizes.head_size, sizes.head_size, sizes.head_size);
+  sizes.rope = read_rope(keys, sizes.head_size, sizes.context, false);
+}
+
+void read_latent_heads(const Keys& keys, Hyperparameters& sizes) {
+  LatentSizes& latent = sizes.latent.emplace();
+  // Files with split matrices give the cached head's sizes under the plain keys.
+  latent.joined = !keys.metadata().contains(keys.full("attention.key_length_mla"));
+  const std::string suffix = latent.joined ? "" : "_mla";
+  const int key_size = keys.integer("attention.key_length" + suffix, 3, kMaxHeadSize);
+  latent.value_size = keys.integer("attention.value_length" + suffix, 1, kMaxHeadSize);
+  sizes.rope = read_rope(keys, key_size - 1, sizes.context, true);
+  latent.plain_key_size = key_size - sizes.rope.channels;
+  latent.rank = keys.integer("attention.kv_lora_rank", 2, kMaxHeadSize - sizes.rope.channels);
+  if (latent.rank % 2 != 0) keys.reject("attention.kv_lora_rank", fmt::format("is odd ({})", latent.rank));
+  latent.query_rank = keys.integer("attention.q_lora_rank", 0, kMaxWidth, 0);
+  if (sizes.rope.yarn)
+    latent.score_factor = std::pow(yarn_magnitude(sizes.rope.factor, 10 * yarn_log_multiplier(keys)), 2);
+  sizes.kv_heads = 1;
+  sizes.head_size = latent.rank + sizes.rope.channels;
+}
+
+}  // namespace
+
+Hyperparameters read_hyperparameters(const Metadata& metadata, const Family& family,
+                                     uint64_t embedding_rows) {
+  const Keys keys(metadata, family.architecture);
+  if (embedding_rows < 1 || embedding_rows > kMaxVocabulary) {
+    fail("the embedding table has {} rows, outside the range 1 to {}; convert the model again",
+         embedding_rows, kMaxVocabulary);
+  }
+  Hyperparameters sizes;
+  sizes.vocabulary = static_cast<int>(embedding_rows);
+  sizes.layers = keys.integer("block_count", 1, kMaxLayers);
+  sizes.prediction_layers = keys.integer("nextn_predict_layers", 0, sizes.layers - 1, 0);
+  sizes.layers -= sizes.prediction_layers;
+  sizes.context = keys.integer("context_length", 1, kMaxContext);
+  sizes.width = keys.integer("embedding_length", 1, kMaxWidth);
+  sizes.feed_forward_width = keys.integer("feed_forward_length", 1, kMaxWidth);
+  sizes.heads = keys.integer("attention.head_count", 1, kMaxHeads);
+  (family.has(Family::kLatentAttention) ? read_latent_heads : read_plain_heads)(keys, sizes);
   sizes.norm_epsilon = static_cast<float>(keys.real("attention.layer_norm_rms_epsilon", 0, 1));
   sizes.windows = read_windows(keys, sizes.layers);
-  sizes.rope = read_rope(keys, sizes.head_size, sizes.context);
+  sizes.experts = read_experts(keys, family, sizes);
   if (sizes.rope.yarn) {
     // Qwen's instructions switch YaRN on without raising the stated context.
     const double stretched = sizes.rope.yarn->original_context * sizes.rope.factor;

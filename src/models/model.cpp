@@ -100,12 +100,16 @@ std::string format_parameter_count(uint64_t count) {
   return fmt::format("{:.0f}K", value / 1e3);
 }
 
-Model::Model(Gguf gguf) : gguf_(std::move(gguf)) {
+Model::Model(Gguf gguf, Use use) : gguf_(std::move(gguf)), derived_(std::make_shared<DerivedWeights>()) {
+  derived_->computed = use == Use::kRunning;
   try {
     const Family& family = family_of(gguf_);
     const Metadata& metadata = gguf_.metadata();
-    const Hyperparameters sizes = read_hyperparameters(metadata, family.architecture, embedding_rows(gguf_));
-    program_ = family.record(family, sizes, Weights(gguf_, family.tensors(sizes)));
+    const Hyperparameters sizes = read_hyperparameters(metadata, family, embedding_rows(gguf_));
+    Weights weights(gguf_, family, sizes, *derived_);
+    program_ = family.record(family, sizes, weights);
+    if (sizes.prediction_layers > 0)
+      log_info("skipping the next-token prediction layers from {} on", sizes.layers);
     std::get<Sample>(program_.ops.back().kind).choices = tokens_before_padding(metadata, sizes.vocabulary);
     info_ = describe(gguf_, family, sizes);
     sampling_defaults_ = read_sampling_defaults(metadata);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,6 +12,8 @@
 #include "ops/program.h"
 
 namespace ruddle {
+
+struct DerivedWeights;
 
 struct ModelInfo {
   std::string architecture;  // "qwen2"
@@ -37,10 +40,13 @@ struct SamplingDefaults {
 std::string format_parameter_count(uint64_t count);
 
 // Every size and shape in the Program is consistent, so backends need not check them again. Its weights
-// point into the file, and stay valid when the Model moves.
+// point into the file or the Model, and stay valid when the Model moves.
 class Model {
  public:
-  explicit Model(Gguf gguf);
+  // A model for planning can't be run: weights that are computed from the file's are left as zeros.
+  enum class Use { kRunning, kPlanning };
+
+  explicit Model(Gguf gguf, Use use = Use::kRunning);
 
   const Gguf& gguf() const { return gguf_; }
   const ModelInfo& info() const { return info_; }
@@ -52,6 +58,7 @@ class Model {
 
  private:
   Gguf gguf_;
+  std::shared_ptr<DerivedWeights> derived_;
   ModelInfo info_;
   Program program_;
   SamplingDefaults sampling_defaults_;

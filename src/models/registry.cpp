@@ -7,12 +7,16 @@ namespace ruddle {
 
 Family llama_family();
 Family qwen2_family();
+Family qwen2moe_family();
 Family qwen3_family();
+Family qwen3moe_family();
+Family deepseek2_family();
 
 namespace {
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> kFamilies = {llama_family(), qwen2_family(), qwen3_family()};
+  static const std::vector<Family> kFamilies = {llama_family(), qwen2_family(),    qwen2moe_family(),
+                                                qwen3_family(), qwen3moe_family(), deepseek2_family()};
   return kFamilies;
 }
 

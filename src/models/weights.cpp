@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
 #include <vector>
 
 #include "base/error.h"
@@ -29,14 +30,23 @@ Weight checked_weight(const GgufTensor& tensor, const TensorSpec& spec) {
     fail("tensor {} has shape [{}], but the model's sizes call for [{}]; download or convert it again",
          tensor.name, fmt::join(tensor.shape, ", "), fmt::join(expected, ", "));
   }
-  const int rows = spec.shape.size() == 2 ? spec.shape.front() : 1;
+  const int rows = std::accumulate(spec.shape.begin(), spec.shape.end() - 1, 1, std::multiplies());
   return {tensor.name, runnable_type(tensor), rows, spec.shape.back(), tensor.data.data()};
+}
+
+bool in_prediction_layer(std::string_view name, const Hyperparameters& sizes) {
+  for (int layer = sizes.layers; layer < sizes.layers + sizes.prediction_layers; ++layer) {
+    if (name.starts_with(fmt::format("blk.{}.", layer))) return true;
+  }
+  return false;
 }
 
 }  // namespace
 
-Weights::Weights(const Gguf& gguf, std::span<const TensorSpec> specs) {
-  for (const TensorSpec& spec : specs) {
+Weights::Weights(const Gguf& gguf, const Family& family, const Hyperparameters& sizes,
+                 DerivedWeights& derived)
+    : derived_(derived) {
+  for (const TensorSpec& spec : family.tensors(sizes)) {
     if (const GgufTensor* tensor = gguf.find_tensor(spec.name)) {
       weights_.emplace(spec.name, checked_weight(*tensor, spec));
     } else if ((spec.flags & TensorSpec::kOptional) == 0) {
@@ -44,7 +54,7 @@ Weights::Weights(const Gguf& gguf, std::span<const TensorSpec> specs) {
     }
   }
   for (const GgufTensor& tensor : gguf.tensors()) {
-    if (!weights_.contains(tensor.name)) {
+    if (!weights_.contains(tensor.name) && !in_prediction_layer(tensor.name, sizes)) {
       fail(
           "tensor {} is unknown in this architecture, and results without it would be wrong; use a standard "
           "GGUF file of the model",
@@ -62,6 +72,13 @@ const Weight& Weights::get(std::string_view name) const {
 std::optional<Weight> Weights::find(std::string_view name) const {
   const auto found = weights_.find(name);
   return found == weights_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Weight Weights::derive(Weight shape, const std::function<void(std::byte*)>& fill) {
+  std::byte* data = derived_.blocks.emplace_back(std::make_unique<ReservedMemory>(shape.bytes()))->data();
+  if (derived_.computed) fill(data);
+  shape.data = data;
+  return shape;
 }
 
 }  // namespace ruddle

@@ -1,28 +1,40 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/system_memory.h"
 #include "formats/gguf.h"
 #include "models/family.h"
 #include "ops/program.h"
 
 namespace ruddle {
 
+// The bytes of weights that are computed from a file's.
+struct DerivedWeights {
+  bool computed = true;  // If not, they are zeros and take up no memory.
+  std::vector<std::unique_ptr<ReservedMemory>> blocks;
+};
+
 // A file's tensors, checked against a family's list.
 class Weights {
  public:
   // Fails, naming the tensor, if one is missing, unknown, misshapen or of a type that Ruddle doesn't run.
-  Weights(const Gguf& gguf, std::span<const TensorSpec> specs);
+  Weights(const Gguf& gguf, const Family& family, const Hyperparameters& sizes, DerivedWeights& derived);
 
   // For a tensor that the list requires.
   const Weight& get(std::string_view name) const;
   std::optional<Weight> find(std::string_view name) const;
+  // `shape` with new bytes, which `fill` writes.
+  Weight derive(Weight shape, const std::function<void(std::byte*)>& fill);
 
  private:
+  DerivedWeights& derived_;
   std::map<std::string, Weight, std::less<>> weights_;
 };
 

@@ -61,11 +61,19 @@ std::vector<CacheTypes> cache_candidates(const Program& program, const CacheOpti
   const auto compressible = [](const CacheLayer& layer) { return can_compress(layer.head_size); };
   const bool may_compress =
       !program.cache_layers.empty() && std::ranges::all_of(program.cache_layers, compressible);
+  const bool shares_values = std::ranges::any_of(
+      program.cache_layers, [](const CacheLayer& layer) { return layer.shared_value_size > 0; });
   std::vector<CacheTypes> candidates;
   for (CacheTypes safe : kSafeTypes) {
     if (safe.compressed() && !may_compress) break;
     if (is_compressed(safe.key) && std::ranges::any_of(program.ops, has_fragile_keys)) safe.key = kQ8;
+    if (shares_values)
+      safe.key = safe.value = options.key_type.value_or(options.value_type.value_or(safe.key));
     const CacheTypes types{options.key_type.value_or(safe.key), options.value_type.value_or(safe.value)};
+    if (shares_values && types.key != types.value) {
+      fail("this model caches keys and values as one vector, so it can't have a {} cache; use -ct {}",
+           types.name(), cache_format(types.key).name);
+    }
     for (const CacheLayer& layer : program.cache_layers) check_layer(layer, types);
     if (candidates.empty() || candidates.back() != types) candidates.push_back(types);
   }

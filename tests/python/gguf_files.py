@@ -15,13 +15,17 @@ def read_metadata(path):
     return {key: field.contents() for key, field in gguf.GGUFReader(path).fields.items()}
 
 
-def rewrite(source, path, tensors=None, **writer_options):
-    """A copy of `source`, with other tensors if they are given."""
+def rewrite(source, path, tensors=None, integers=None, **writer_options):
+    """A copy of `source`, with other tensors if given. `integers` sets keys, or drops those that are None."""
+    integers = integers or {}
     fields = gguf.GGUFReader(source).fields
     writer = gguf.GGUFWriter(path, fields["general.architecture"].contents(), **writer_options)
     for key, field in fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
+        if not key.startswith("GGUF.") and key != "general.architecture" and key not in integers:
             writer.add_key_value(key, field.contents(), *field.types)
+    for key, value in integers.items():
+        if value is not None:
+            writer.add_uint32(key, value)
     for name, (data, kind) in (read_tensors(source) if tensors is None else tensors).items():
         writer.add_tensor(name, data, raw_dtype=kind)
     writer.write_header_to_file()

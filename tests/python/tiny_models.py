@@ -80,10 +80,13 @@ def make_model(model_type="llama", seed=0, **settings):
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            if parameter.dim() == 2:
-                parameter.normal_(0, 1.2 * parameter.shape[1] ** -0.5)
+            if parameter.dim() >= 2:
+                parameter.normal_(0, 1.2 * parameter.shape[-1] ** -0.5)
             else:
                 parameter.normal_(1 if "norm" in name else 0, 0.3)
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.normal_(0, 0.1)
     return model
 
 

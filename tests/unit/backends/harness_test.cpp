@@ -135,6 +135,21 @@ TEST(Harness, CatchesWrongProjections) {
               Not(IsEmpty()));
 }
 
+TEST(Harness, CatchesWrongMixturesAndLatentHeads) {
+  const auto rank_by_best = [](Route& op) { op.routing.group_rank = Routing::GroupRank::kBest; };
+  const auto turn_first_channels = [](Program& program) { program.ropes[1].first_channel = 0; };
+  for (const auto& [fault, filter] :
+       {std::pair{in_op<Route>([](Route& op) { op.bias.reset(); }), "route bias"},
+        {in_op<Route>(rank_by_best), "route by=two"},
+        {in_op<Route>([](Route& op) { op.routing.used_groups = op.routing.groups; }), "route by=best"},
+        {in_op<Route>([](Route& op) { op.routing.normalize = false; }), "route 128x96"},
+        {in_op<Experts>([](Experts& op) { std::swap(op.gate, op.up); }), "experts down=Q6_K skewed"},
+        {in_op<ProjectHeads>([](ProjectHeads& op) { op.kept = 0; }), "per-head kept=6"},
+        {{.in_program = turn_first_channels}, "rope latent"}}) {
+    EXPECT_THAT(first_failure(fault, Level::kStandard, filter), ContainsRegex("at row")) << filter;
+  }
+}
+
 TEST(Harness, CatchesWrongAttention) {
   const auto swap_old_pages = [](Step& step) {
     std::vector<PageId>& pages = step.sequences[0].pages;

@@ -27,8 +27,8 @@ class TinyModel {
           "attention.layer_norm_rms_epsilon=float:1e-6"}) {
       metadata.apply_override(std::string("qwen3.") + assignment);
     }
-    for (const TensorSpec& spec :
-         family_of_architecture("qwen3").tensors(read_hyperparameters(metadata, "qwen3", 4))) {
+    const Family& family = family_of_architecture("qwen3");
+    for (const TensorSpec& spec : family.tensors(read_hyperparameters(metadata, family, 4))) {
       if ((spec.flags & TensorSpec::kOptional) != 0) continue;
       tensors.push_back({spec.name, WeightType::kF16, {spec.shape.rbegin(), spec.shape.rend()}});
     }

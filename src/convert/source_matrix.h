@@ -1,0 +1,35 @@
+// Rows of a checkpoint's tensor, read as floats.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "convert/model_config.h"
+
+namespace ruddle {
+
+struct SourceMatrix {
+  // An FP8 tensor's, as unaligned f32: [blocks down][blocks across].
+  struct Scales {
+    Fp8Block block;
+    const std::byte* data = nullptr;
+  };
+
+  std::string name;
+  WeightType type = WeightType::kF32;  // Unless there are scales.
+  int rows = 0;                        // These two are as read, after any transposition.
+  int columns = 0;
+  const std::byte* data = nullptr;  // The whole tensor's. It may be unaligned.
+  size_t first_row = 0;             // Of the tensor.
+  bool transposed = false;
+  std::optional<Scales> scales;
+
+  // `aligned` is scratch, which the caller keeps from row to row.
+  void read_row(int row, std::vector<std::byte>& aligned, std::span<float> values) const;
+  // Lets the system drop these rows' pages of the mapped file.
+  void release_rows(int first, int end) const;
+};
+
+}  // namespace ruddle

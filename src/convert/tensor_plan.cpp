@@ -1,0 +1,152 @@
+#include "convert/tensor_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace ruddle {
+namespace {
+
+// Hands out tensors, and remembers which.
+class Sources {
+ public:
+  Sources(const SafetensorMap& tensors, std::optional<Fp8Block> fp8_block)
+      : tensors_(tensors), fp8_block_(fp8_block) {}
+
+  bool is_taken(const std::string& name) const { return taken_.contains(name); }
+
+  std::vector<SourceMatrix> take(const TensorSpec& spec) {
+    if (spec.slice && tensors_.contains(spec.slice->name)) return take_slices(spec);
+    if (spec.shape.size() < 3) return {take_whole(spec.checkpoint_name, spec.shape)};
+    std::vector<SourceMatrix> experts;
+    for (int expert = 0; expert < spec.shape[0]; ++expert) {
+      std::string name = spec.checkpoint_name;
+      if (const size_t at = name.find(kExpertNumber); at != std::string::npos)
+        name.replace(at, kExpertNumber.size(), std::to_string(expert));
+      experts.push_back(take_whole(name, {spec.shape[1], spec.shape[2]}));
+    }
+    return experts;
+  }
+
+ private:
+  const Safetensor& take_checked(const std::string& name, const std::vector<int>& shape) {
+    const Safetensor& tensor = required_tensor(tensors_, name);
+    if (!std::ranges::equal(tensor.shape, shape, [](uint64_t a, int b) { return std::cmp_equal(a, b); })) {
+      fail("tensor {} has shape [{}], but config.json calls for [{}]; use the config that was saved with it",
+           name, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+    }
+    taken_.insert(name);
+    return tensor;
+  }
+
+  // A vector is read as rows of one value.
+  SourceMatrix take_whole(const std::string& name, const std::vector<int>& shape) {
+    const Safetensor& tensor = take_checked(name, shape);
+    SourceMatrix source{.name = name,
+                        .rows = shape.front(),
+                        .columns = shape.size() > 1 ? shape.back() : 1,
+                        .data = tensor.data.data()};
+    for (const WeightFormat& format : weight_formats()) {
+      if (format.quantized || format.name != tensor.dtype) continue;
+      source.type = format.type;
+      return source;
+    }
+    if (tensor.dtype != "F8_E4M3" || !fp8_block_ || shape.size() != 2)
+      fail("tensor {} has type {}; use the model's F32, F16 or BF16 weights", name, printable(tensor.dtype));
+    const Safetensor& scales = take_checked(
+        name + "_scale_inv",
+        {(source.rows - 1) / fp8_block_->rows + 1, (source.columns - 1) / fp8_block_->columns + 1});
+    if (scales.dtype != "F32")
+      fail("the scales of tensor {} have type {}, not F32; use the model's 16-bit weights", name,
+           printable(scales.dtype));
+    source.scales = {*fp8_block_, scales.data.data()};
+    return source;
+  }
+
+  std::vector<SourceMatrix> take_slices(const TensorSpec& spec) {
+    const TensorSpec::Slice& slice = *spec.slice;
+    const int count = spec.shape.size() == 3 ? spec.shape[0] : 1;
+    const size_t run =
+        std::accumulate(slice.shape.begin(), slice.shape.end() - 1, size_t{1}, std::multiplies()) / count;
+    SourceMatrix source = take_whole(slice.name, slice.shape);
+    source.rows = spec.shape[spec.shape.size() - 2];
+    source.columns = spec.shape.back();
+    source.transposed = slice.transposed;
+    std::vector<SourceMatrix> slices(count, source);
+    for (int index = 0; index < count; ++index) slices[index].first_row = index * run + slice.first_row;
+    return slices;
+  }
+
+  const SafetensorMap& tensors_;
+  std::optional<Fp8Block> fp8_block_;
+  std::set<std::string> taken_;
+};
+
+bool stays_exact(const TensorSpec& spec) {
+  return spec.shape.size() == 1 || (spec.flags & TensorSpec::kExact) != 0;
+}
+
+WeightType target_type(const TensorSpec& spec, WeightType wanted) {
+  if (stays_exact(spec)) return WeightType::kF32;
+  return spec.shape.back() % weight_format(wanted).block_weights == 0 ? wanted : WeightType::kF16;
+}
+
+// -1 for a tensor outside the layers.
+int layer_of(std::string_view name) {
+  constexpr std::string_view kPrefix = "model.layers.";
+  int layer = -1;
+  if (name.starts_with(kPrefix))
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), layer);
+  return layer;
+}
+
+}  // namespace
+
+const Safetensor& required_tensor(const SafetensorMap& tensors, std::string_view name) {
+  const auto found = tensors.find(name);
+  if (found == tensors.end()) fail("tensor {} is missing; download or save the model again", name);
+  return found->second;
+}
+
+std::vector<TensorConversion> plan_tensors(const SafetensorMap& sources, const ModelConfig& config,
+                                           const Hyperparameters& sizes, WeightType type) {
+  const Family& family = *config.family;
+  Sources checkpoint(sources, config.fp8_block);
+  std::vector<TensorConversion> conversions;
+  int fallbacks = 0;
+  for (const TensorSpec& spec : family.tensors(sizes)) {
+    if ((spec.flags & TensorSpec::kOptional) != 0 && !sources.contains(spec.checkpoint_name)) continue;
+    const bool interleaves =
+        (spec.flags & TensorSpec::kRotary) != 0 && family.pairing == Rope::Pairing::kAdjacent;
+    conversions.push_back({checkpoint.take(spec),
+                           {spec.name, target_type(spec, type), {spec.shape.rbegin(), spec.shape.rend()}},
+                           interleaves ? sizes.head_size : 0});
+    fallbacks += !stays_exact(spec) && conversions.back().target.type != type;
+  }
+  int skipped = 0;
+  for (const auto& source : sources) {
+    const std::string& name = source.first;
+    // Old files saved a derived table of frequencies.
+    if (checkpoint.is_taken(name) || name.ends_with(".rotary_emb.inv_freq")) continue;
+    if (const int beyond = layer_of(name) - sizes.layers; beyond < 0 || beyond >= config.prediction_layers) {
+      fail("tensor {} is unknown in {} models, and results without it would be wrong; use a plain text model",
+           printable(name), family.architecture);
+    }
+    ++skipped;
+  }
+  if (skipped > 0) log_info("skipping the next-token prediction layers from {} on", sizes.layers);
+  if (fallbacks > 0) {
+    log_warning("{} tensors are kept as F16, as their rows are not whole {} blocks", fallbacks,
+                weight_format(type).name);
+  }
+  return conversions;
+}
+
+}  // namespace ruddle

@@ -1,0 +1,18 @@
+// Matches a checkpoint's tensors to those that a family lists.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "convert/tensor_encoder.h"
+#include "formats/safetensors.h"
+
+namespace ruddle {
+
+const Safetensor& required_tensor(const SafetensorMap& tensors, std::string_view name);
+
+// Fails, naming the tensor, if one is missing, misshapen or left over. `type` is that of the matrices.
+std::vector<TensorConversion> plan_tensors(const SafetensorMap& sources, const ModelConfig& config,
+                                           const Hyperparameters& sizes, WeightType type);
+
+}  // namespace ruddle
