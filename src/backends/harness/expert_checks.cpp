@@ -245,7 +245,7 @@ void add_experts_checks(std::vector<Check>& checks) {
   for (const int rows : {1, 20}) add(checks, Level::kStandard, {kQ8_0, kQ8_0, kQ4_0, 64, 32, 3, 2}, rows);
   for (const WeightFormat& format : weight_formats()) {
     const int width = format.block_weights == 1 ? 75 : format.block_weights == 32 ? 96 : 256;
-    for (const int rows : {1, 7, 64}) {
+    for (const int rows : {1, 7, 130}) {
       add(checks, Level::kStandard, {format.type, format.type, kF16, width, 43, 5, 2}, rows);
       add(checks, Level::kStandard, {kF32, kF32, format.type, width, 0, 3, 2}, rows);
     }
@@ -255,6 +255,11 @@ void add_experts_checks(std::vector<Check>& checks) {
     add(checks, Level::kStandard, {kQ4_K, kQ5_K, kQ5_0, 256, 96, 7, 3, Spread::kSame}, rows);
     add(checks, Level::kStandard, {kQ8_0, kBF16, kF32, 96, 21, 60, 8}, rows);
     add(checks, Level::kStandard, {kQ5_0, kQ5_0, kF16, 288, 301, 1, 1}, rows);
+  }
+  // Far fewer choices than experts, as when a few sequences decode.
+  for (const int rows : {2, 5}) {
+    add(checks, Level::kStandard, {kQ4_K, kQ4_K, kQ8_0, 256, 32, 24, 2}, rows);
+    add(checks, Level::kStandard, {kQ4_0, kQ5_1, kQ4_1, 96, 96, 24, 2, Spread::kSkewed}, rows);
   }
   add(checks, Level::kStandard, {kQ8_0, kQ8_0, kF16, 32, 16, 3, 2, Spread::kSkewed}, 1100);
   for (const int rows : {1, 3, 40}) {
