@@ -143,8 +143,11 @@ void tokenize(Exchange& exchange, ServedModels& models) {
   const EncodeOptions options{.add_bos = body["add_special"].boolean(false),
                               .parse_control = body["parse_special"].boolean(true)};
   const bool with_pieces = body["with_pieces"].boolean(false);
+  const std::vector<Token> ids = read_mixed_tokens(body["content"], *model, options);
+  if (ids.size() > kMaxJsonValues)
+    body["content"].reject(fmt::format("it has more than {} tokens; send it in parts", kMaxJsonValues));
   Json::array_t tokens;
-  for (const Token token : read_mixed_tokens(body["content"], *model, options)) {
+  for (const Token token : ids) {
     if (!with_pieces) {
       tokens.emplace_back(token);
       continue;
