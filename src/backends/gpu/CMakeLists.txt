@@ -31,7 +31,10 @@ ruddle_library(gpu
     kernel_source.cpp
     local_kernels.cpp
     memory_map.cpp
+    part_projector.cpp
+    product_launches.cpp
     projector.cpp
+    router.cpp
     step_inputs.cpp
     weight_upload.cpp
   USES ruddle_gpu_images ruddle_ops PkgConfig::xxhash PkgConfig::zstd)

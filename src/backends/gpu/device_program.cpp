@@ -7,6 +7,8 @@
 #include <numbers>
 #include <span>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "backends/gpu/cache_pools.h"
@@ -34,25 +36,40 @@ std::vector<uint64_t> turns_per_position(const Rope& rope) {
   return turns;
 }
 
+// [experts][stride], times the norm's weight.
+std::vector<float> weighted_router(const Route& op, size_t stride) {
+  const size_t rows = op.router.rows, columns = op.router.columns;
+  const std::vector<float> router = op.router.to_floats();
+  const std::vector<float> norm = op.norm ? op.norm->weight.to_floats() : std::vector<float>(columns, 1);
+  std::vector<float> weighted(rows * stride);
+  for (size_t row = 0; row < rows; ++row) {
+    for (size_t column = 0; column < columns; ++column)
+      weighted[row * stride + column] = router[row * columns + column] * norm[column];
+  }
+  return weighted;
+}
+
 class Layout {
  public:
-  Layout(const Program& program, const StepLimits& limits, const Allocate& allocate)
-      : program_(program), limits_(limits), allocate_(allocate) {}
+  Layout(const Program& program, const StepLimits& limits, const Family& family, const Allocate& allocate)
+      : program_(program), limits_(limits), family_(family), allocate_(allocate) {}
 
-  DeviceProgram build(const Family& family) && {
+  DeviceProgram build() && {
     for (const Buffer& buffer : program_.buffers)
       result_.buffers.push_back(activations(buffer.width, buffer.rows));
-    for (const CacheLayer& layer : program_.cache_layers) result_.caches.push_back(cache(layer, family));
+    for (const CacheLayer& layer : program_.cache_layers) result_.caches.push_back(cache(layer));
     for (const Rope& rope : program_.ropes) {
       turns_.push_back(
           small<uint64_t>(rope.frequencies.size(), [&rope] { return turns_per_position(rope); }));
     }
     for (const Op& op : program_.ops) std::visit([&](const auto& kind) { add(kind); }, op.kind);
 
-    const size_t tokens = round_up(limits_.rows, kTileSize * family.wide.token_tiles);
-    const size_t staged_tiles = tokens / kTileSize * ceil_div(widest_input_, kChunkWeights);
-    result_.staged_operands = scratch<char>(staged_tiles * staged_tile_bytes(Operands::kF16));
-    result_.row_scales = scratch<float>(tokens);
+    result_.staged_operands = scratch<char>(staged_tiles_ * staged_tile_bytes(Operands::kF16));
+    result_.row_scales = scratch<float>(token_tiles_ * kTileSize);
+    if (picks_ > 0) {
+      result_.placements = scratch<Placement>(picks_);
+      result_.runs = scratch<TokenRun>(token_tiles_);
+    }
     result_.step_inputs = scratch<std::byte>(StepInputLayout(program_, limits_).capacity);
     result_.sampled = scratch<Token>(Backend::kStepsInFlight * limits_.outputs);
     result_.workspace = scratch<std::byte>(kWorkspaceBytes);
@@ -79,8 +96,29 @@ class Layout {
     return {scratch<float>(count * stride), stride, width};
   }
 
-  CachedHeads cache(const CacheLayer& layer, const Family& family) {
-    CachedHeads cached = describe_cache(layer, family, limits_.exact_pages > 0);
+  // A row for each token and pick. Layers of one shape share it.
+  Activations pick_rows(std::string_view use, int picks, int width) {
+    const auto [entry, is_new] = pick_rows_.try_emplace({use, picks, width});
+    const int stride = round_up(width, kRowAlignment);
+    if (is_new)
+      entry->second = {scratch<float>(static_cast<size_t>(limits_.rows) * picks * stride), stride, width};
+    return entry->second;
+  }
+
+  void reserve_staging(size_t token_tiles, int width) {
+    token_tiles_ = std::max(token_tiles_, token_tiles);
+    staged_tiles_ = std::max(staged_tiles_, token_tiles * ceil_div(width, kChunkWeights));
+  }
+
+  // A part's last block reads on past its own tiles.
+  void reserve_picks(int token_picks, int parts, int width) {
+    const int picks = limits_.rows * token_picks;
+    picks_ = std::max(picks_, picks);
+    reserve_staging(most_runs(picks, parts, kTileSize) + family_.wide.token_tiles, width);
+  }
+
+  CachedHeads cache(const CacheLayer& layer) {
+    CachedHeads cached = describe_cache(layer, family_, limits_.exact_pages > 0);
     const auto allocate_pool = [&](int pool, int pages) {
       cached.pools[pool].pages =
           static_cast<char*>(allocate_(pages * page_bytes(cached, pool), &Footprint::cache_bytes));
@@ -104,16 +142,16 @@ class Layout {
     return {small<float>(weight.columns, [&weight] { return weight.to_floats(); }), norm->epsilon};
   }
 
-  // Weights of one format, one below the other or, if gated, interleaved. Tied weights are stored once.
-  Matrix matrix(const std::vector<const Weight*>& weights, bool gated = false) {
+  static std::string key_of(const std::vector<const Weight*>& weights, bool gated) {
     std::string key = gated ? "gated" : "stacked";
-    int rows = 0;
-    for (const Weight* weight : weights) {
-      key += '\0' + weight->name;
-      rows += weight->rows;
-    }
-    if (const auto found = matrices_.find(key); found != matrices_.end()) return found->second;
+    for (const Weight* weight : weights) key += '\0' + weight->name;
+    return key;
+  }
 
+  // The same part of each of some weights of one format, one below the other or, if gated, interleaved.
+  Matrix pack(const std::vector<const Weight*>& weights, bool gated, int part, int parts) {
+    int rows = 0;
+    for (const Weight* weight : weights) rows += weight->rows / parts;
     Matrix packed = {.type = weights[0]->type,
                      .tiles = ceil_div(rows, kTileSize),
                      .units = ceil_div(weights[0]->columns, kUnitWeights),
@@ -122,16 +160,37 @@ class Layout {
     packed.packed = static_cast<char*>(allocate_(bytes, &Footprint::weights_bytes));
     int first_row = 0, side = 0;
     for (const Weight* weight : weights) {
-      result_.weight_uploads.push_back({weight, packed, gated ? 0 : first_row, gated ? side++ : -1});
-      first_row += weight->rows;
+      result_.weight_uploads.push_back(
+          {weight, packed, gated ? 0 : first_row, gated ? side++ : -1, part, parts});
+      first_row += weight->rows / parts;
     }
-    return matrices_[key] = packed;
+    return packed;
+  }
+
+  // Tied weights are stored once.
+  Matrix matrix(const std::vector<const Weight*>& weights, bool gated = false) {
+    const auto [entry, is_new] = matrices_.try_emplace(key_of(weights, gated));
+    if (is_new) entry->second = pack(weights, gated, 0, 1);
+    return entry->second;
+  }
+
+  // Kernels find each part through the table, so the parts can lie anywhere.
+  Parts parts(const std::vector<const Weight*>& weights, int count, bool gated = false) {
+    const auto [entry, is_new] = parts_.try_emplace({key_of(weights, gated), count});
+    Parts& result = entry->second;
+    if (!is_new) return result;
+    std::vector<uint64_t> addresses;
+    for (int part = 0; part < count; ++part) {
+      result.matrix = pack(weights, gated, part, count);
+      addresses.push_back(reinterpret_cast<uintptr_t>(std::exchange(result.matrix.packed, nullptr)));
+    }
+    result.addresses = small<uint64_t>(count, [addresses] { return addresses; });
+    return result;
   }
 
   // Neighbours of one format share a matrix, and so a launch.
-  std::vector<Matrix> side_by_side(const std::vector<const Weight*>& weights) {
+  std::vector<Matrix> side_by_side(const std::vector<const Weight*>& weights, int first_output = 0) {
     std::vector<Matrix> matrices;
-    int first_output = 0;
     for (auto first = weights.begin(); first != weights.end();) {
       const auto end = std::find_if(first, weights.end(),
                                     [&](const Weight* next) { return next->type != (*first)->type; });
@@ -147,7 +206,7 @@ class Layout {
     if (std::ranges::none_of(op.segments, [](const auto& segment) { return segment.bias.has_value(); }))
       return nullptr;
     return small<float>(buffer(op.out).width, [&op] {
-      std::vector<float> joined;
+      std::vector<float> joined(op.out_column);
       for (const Project::Segment& segment : op.segments) {
         const std::vector<float> part =
             segment.bias ? segment.bias->to_floats() : std::vector<float>(segment.weight.rows);
@@ -161,7 +220,7 @@ class Layout {
 
   void add_projection(BufferId in, const std::optional<RmsNorm>& input_norm, std::vector<Matrix> matrices,
                       const Epilogue& epilogue) {
-    widest_input_ = std::max(widest_input_, buffer(in).width);
+    reserve_staging(round_up(ceil_div(limits_.rows, kTileSize), family_.wide.token_tiles), buffer(in).width);
     result_.ops.emplace_back(
         Projection{buffer(in), norm(input_norm), std::move(matrices), epilogue, program_.buffers[in].rows});
   }
@@ -175,7 +234,7 @@ class Layout {
     weights.reserve(op.segments.size());
     for (const Project::Segment& segment : op.segments) weights.push_back(&segment.weight);
     const Epilogue epilogue = {.out = buffer(op.out), .bias = bias(op), .add_to_out = op.add_to_out};
-    add_projection(op.in, op.norm, side_by_side(weights), epilogue);
+    add_projection(op.in, op.norm, side_by_side(weights, op.out_column), epilogue);
   }
 
   void add(const GatedProject& op) {
@@ -193,17 +252,20 @@ class Layout {
   void add(const RopeStore& op) {
     const Rope& rope = program_.ropes[op.rope];
     const CacheLayer& layer = program_.cache_layers[op.cache_layer];
-    result_.ops.emplace_back(RopeStoreArguments{.qkv = buffer(op.qkv),
-                                                .cache = result_.caches[op.cache_layer],
-                                                .query_norm = norm(op.query_norm),
-                                                .key_norm = norm(op.key_norm),
-                                                .key_offsets = key_channels(layer, layer.key_offsets, 0),
-                                                .key_scales = key_channels(layer, layer.key_scales, 1),
-                                                .turns = turns_[op.rope],
-                                                .pairs = static_cast<int>(rope.frequencies.size()),
-                                                .heads = op.heads,
-                                                .magnitude = rope.magnitude,
-                                                .adjacent_pairs = rope.pairing == Rope::Pairing::kAdjacent});
+    result_.ops.emplace_back(
+        RopeStoreArguments{.qkv = buffer(op.qkv),
+                           .cache = result_.caches[op.cache_layer],
+                           .query_norm = norm(op.query_norm),
+                           .key_norm = norm(op.key_norm),
+                           .key_offsets = key_channels(layer, layer.key_offsets, 0),
+                           .key_scales = key_channels(layer, layer.key_scales, 1),
+                           .turns = turns_[op.rope],
+                           .pairs = static_cast<int>(rope.frequencies.size()),
+                           .first_turned = rope.first_channel,
+                           .key_norm_width = op.key_norm ? op.key_norm->weight.columns : 0,
+                           .heads = op.heads,
+                           .magnitude = rope.magnitude,
+                           .adjacent_pairs = rope.pairing == Rope::Pairing::kAdjacent});
   }
 
   void add(const Attention& op) {
@@ -216,9 +278,60 @@ class Layout {
                                                 .scale = op.scale});
   }
 
-  static void add(const ProjectHeads&) { fail("GPUs don't run latent attention; pass --device cpu"); }
-  static void add(const Route&) { fail("GPUs don't run mixtures of experts; pass --device cpu"); }
-  static void add(const Experts&) { fail("GPUs don't run mixtures of experts; pass --device cpu"); }
+  void add(const ProjectHeads& op) {
+    Activations in = buffer(op.in);
+    in.width = op.weight.columns;
+    reserve_picks(op.heads, op.heads, in.width);
+    const bool is_aligned = in.width % kRowAlignment == 0 && op.kept % 4 == 0;
+    result_.ops.emplace_back(
+        HeadProjection{in, is_aligned ? Activations{} : pick_rows("heads", op.heads, in.width),
+                       parts({&op.weight}, op.heads), op.heads, op.kept, buffer(op.out)});
+  }
+
+  void add(const Route& op) {
+    const Routing& routing = op.routing;
+    const Activations& in = buffer(op.in);
+    const int experts = op.router.rows;
+    const float* router = small<float>(static_cast<size_t>(experts) * in.stride,
+                                       [&op, stride = in.stride] { return weighted_router(op, stride); });
+    result_.ops.emplace_back(RouteArguments{
+        .in = in,
+        .norm = norm(op.norm),
+        .normed = op.normed ? buffer(*op.normed) : Activations{},
+        .choices = buffer(op.choices),
+        .router = router,
+        .bias = op.bias ? small<float>(experts, [&op] { return op.bias->to_floats(); }) : nullptr,
+        .experts = experts,
+        .used = routing.used,
+        .groups = routing.groups,
+        .used_groups = routing.used_groups,
+        .group_size = experts / routing.groups,
+        .scale = routing.scale,
+        .sigmoid = routing.score == Routing::Score::kSigmoid,
+        .sums_best_two = routing.group_rank == Routing::GroupRank::kSumOfBestTwo,
+        .normalize = routing.normalize});
+  }
+
+  void add(const Experts& op) {
+    const int hidden = op.hidden_width();
+    Mixture mixture = {.in = buffer(op.in),
+                       .choices = buffer(op.choices),
+                       .experts = op.count,
+                       .used = op.used,
+                       .down = parts({&op.down}, op.count),
+                       .hidden = pick_rows("hidden", op.used, hidden),
+                       .products = pick_rows("products", op.used, buffer(op.out).width),
+                       .out = buffer(op.out)};
+    if (op.gate.type == op.up.type) {
+      mixture.gate_and_up = {parts({&op.gate, &op.up}, op.count, true)};
+    } else {
+      mixture.gate_and_up = {parts({&op.gate}, op.count), parts({&op.up}, op.count)};
+      mixture.gate_and_up[1].matrix.first_output = hidden;
+      mixture.before_gating = pick_rows("before gating", op.used, 2 * hidden);
+    }
+    reserve_picks(op.used, op.count, std::max(hidden, mixture.in.width));
+    result_.ops.emplace_back(std::move(mixture));
+  }
 
   void add(const SelectOutputs& op) {
     result_.ops.emplace_back(SelectArguments{.in = buffer(op.in), .out = buffer(op.out)});
@@ -230,19 +343,25 @@ class Layout {
 
   const Program& program_;
   const StepLimits& limits_;
+  const Family& family_;
   const Allocate& allocate_;
   DeviceProgram result_;
   std::vector<const uint64_t*> turns_;
   std::map<std::string, Matrix> matrices_;
   std::map<BufferId, Activations> gate_and_up_;
-  int widest_input_ = 0;
+  std::map<std::pair<std::string, int>, Parts> parts_;
+  std::map<std::tuple<std::string_view, int, int>, Activations> pick_rows_;
+  // The most that any op needs.
+  size_t token_tiles_ = 0;
+  size_t staged_tiles_ = 0;
+  int picks_ = 0;
 };
 
 }  // namespace
 
 DeviceProgram lay_out(const Program& program, const StepLimits& limits, const Family& family,
                       const Allocate& allocate) {
-  return Layout(program, limits, allocate).build(family);
+  return Layout(program, limits, family, allocate).build();
 }
 
 }  // namespace ruddle::gpu

@@ -1,6 +1,7 @@
 // A Program laid out in GPU memory: its ops with device addresses in place of weights and buffers.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -30,18 +31,49 @@ struct Gate {
   Buffer::Rows rows;
 };
 
+struct Mixture {
+  Activations in;
+  Activations choices;
+  int experts;
+  int used;
+  std::vector<Parts> gate_and_up;  // One gated matrix, or two if their formats differ.
+  Parts down;
+  // These three have a row for each token and pick.
+  Activations before_gating;  // Only with two matrices.
+  Activations hidden;
+  Activations products;
+  Activations out;
+};
+
+struct HeadProjection {
+  Activations in;  // Its width is that of one head's matrix.
+  // A row for each token and head. Has values only if the heads can't be read in place, 16 floats at a time.
+  Activations aligned;
+  Parts parts;
+  int heads;
+  int kept;
+  Activations out;
+};
+
 // The arguments lack only what changes with each step.
-using DeviceOp =
-    std::variant<EmbedArguments, Projection, Gate, RopeStoreArguments, AttentionArguments, SelectArguments>;
+using DeviceOp = std::variant<EmbedArguments, Projection, Gate, RopeStoreArguments, AttentionArguments,
+                              SelectArguments, RouteArguments, Mixture, HeadProjection>;
+
+// The most runs of `size` that it takes to hold `picks`, however they fall among the parts.
+constexpr int most_runs(int picks, int parts, int size) {
+  return (picks + (size - 1) * std::min(picks, parts)) / size;
+}
 
 struct WeightUpload {
   const Weight* weight;
   Matrix matrix;
   int first_row;
   int gated_side;  // As in RepackArguments.
+  int part;        // The matrix takes weight->part(part, parts).
+  int parts;
 };
 
-// Norm weights, biases and rope angles. Their bytes are made only when loading.
+// Norm weights, biases, routers, rope angles and tables of addresses. Their bytes are made only when loading.
 struct SmallUpload {
   void* destination;
   std::function<std::vector<std::byte>()> bytes;
@@ -59,6 +91,8 @@ struct DeviceProgram {
   Token* sampled = nullptr;  // [Backend::kStepsInFlight][outputs]
   char* staged_operands = nullptr;
   float* row_scales = nullptr;
+  Placement* placements = nullptr;
+  TokenRun* runs = nullptr;
   std::byte* workspace = nullptr;
   uint32_t* arrivals = nullptr;
 };

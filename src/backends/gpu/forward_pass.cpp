@@ -31,6 +31,8 @@ ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInput
       program_(program),
       inputs_(inputs),
       projector_(gpu, program, operands),
+      parts_(gpu, program, operands),
+      router_(gpu, program),
       embed_(gpu.kernel("rows", "embed")),
       select_(gpu.kernel("rows", "select_outputs")),
       gate_(gpu.kernel("rows", "apply_gate")),

@@ -4,7 +4,9 @@
 
 #include "backends/gpu/device_program.h"
 #include "backends/gpu/gpu.h"
+#include "backends/gpu/part_projector.h"
 #include "backends/gpu/projector.h"
+#include "backends/gpu/router.h"
 #include "backends/gpu/step_inputs.h"
 
 namespace ruddle::gpu {
@@ -33,6 +35,13 @@ class ForwardPass {
   void launch_op(RopeStoreArguments arguments, const StepShape& shape) const;
   void launch_op(AttentionArguments arguments, const StepShape& shape) const;
   void launch_op(SelectArguments arguments, const StepShape& shape) const;
+  void launch_op(const RouteArguments& route, const StepShape& shape) const {
+    router_.launch(route, shape.rows);
+  }
+  void launch_op(const Mixture& mixture, const StepShape& shape) const { parts_.launch(mixture, shape.rows); }
+  void launch_op(const HeadProjection& heads, const StepShape& shape) const {
+    parts_.launch(heads, shape.rows);
+  }
   void launch_attention(AttentionArguments arguments, const StepShape::Runs& runs, bool decodes) const;
 
   template <class T>
@@ -44,6 +53,8 @@ class ForwardPass {
   const DeviceProgram& program_;
   const StepInputLayout& inputs_;
   Projector projector_;
+  PartProjector parts_;
+  Router router_;
   Kernel* embed_;
   Kernel* select_;
   Kernel* gate_;

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <map>
-#include <span>
-
 #include "backends/gpu/device_program.h"
 #include "backends/gpu/gpu.h"
+#include "backends/gpu/product_launches.h"
 
 namespace ruddle::gpu {
 
@@ -17,20 +15,12 @@ class Projector {
   void launch(const Projection& projection, int tokens) const;
 
  private:
-  struct FormatKernels {
-    Operands operands;
-    Kernel* stage;
-    Kernel* wide;
-    Kernel* narrow;
-  };
-
   bool launch_matvec(const Projection& projection, int tokens) const;
   void launch_gemm(const Projection& projection, int tokens) const;
 
   Gpu& gpu_;
-  const DeviceProgram& program_;
+  TileProducts tiles_;
   Kernel* matvec_ = nullptr;
-  std::map<WeightType, FormatKernels> formats_;
 };
 
 }  // namespace ruddle::gpu

@@ -52,10 +52,10 @@ class Staging {
 };
 
 void upload_matrix(Gpu& gpu, Staging& staging, std::byte* workspace, const WeightUpload& upload) {
-  const Weight& weight = *upload.weight;
+  const Weight weight = upload.weight->part(upload.part, upload.parts);
   const size_t bytes_per_row = row_bytes(weight.type, weight.columns);
   if (bytes_per_row > kStagingBytes) {
-    fail("tensor {} has rows of {} weights, too long for the GPU; use --device cpu", weight.name,
+    fail("tensor {} has rows of {} weights, too long for the GPU; use --device cpu", upload.weight->name,
          weight.columns);
   }
   constexpr int kBlockRows = kRowThreads / 8;

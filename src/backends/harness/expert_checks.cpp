@@ -223,8 +223,7 @@ void add_route_checks(std::vector<Check>& checks) {
   using enum Routing::Score;
   using enum Routing::GroupRank;
   const Routing deepseek_v3 = {kSigmoid, 8, 8, 4, kSumOfBestTwo, true, 2.5F};
-  add(checks, Level::kStandard, {12, {kSigmoid, 3, 4, 2, kSumOfBestTwo, true, 2.5F}, kNorm | kBias | kKeep},
-      2);
+  add(checks, Level::kQuick, {12, {kSigmoid, 3, 4, 2, kSumOfBestTwo, true, 2.5F}, kNorm | kBias | kKeep}, 2);
   const std::vector<RouteCase> cases = {
       {128, {.used = 8, .normalize = true}, kNorm | kKeep}, {60, {.used = 4}, kNorm | kKeep, kF16, 75},
       {8, {.used = 2, .normalize = true}, kKeep, kQ8_0},    {1, {kSigmoid, 1}, 0, kBF16},
@@ -234,6 +233,9 @@ void add_route_checks(std::vector<Check>& checks) {
   for (const RouteCase& shape : cases) {
     for (const int rows : {1, 2, 7, 64, 513}) add(checks, Level::kStandard, shape, rows);
   }
+  // Wide enough for a GPU to split the columns.
+  for (const int rows : {1, 19})
+    add(checks, Level::kStandard, {10, {.used = 3}, kNorm | kKeep, kF32, 1100}, rows);
   for (const int rows : {1, 20}) {
     add(checks, Level::kFull, {256, deepseek_v3, kNorm | kBias | kKeep, kF32, 7168}, rows);
     add(checks, Level::kFull,
@@ -242,7 +244,10 @@ void add_route_checks(std::vector<Check>& checks) {
 }
 
 void add_experts_checks(std::vector<Check>& checks) {
-  for (const int rows : {1, 20}) add(checks, Level::kStandard, {kQ8_0, kQ8_0, kQ4_0, 64, 32, 3, 2}, rows);
+  for (const int rows : {1, 20}) add(checks, Level::kQuick, {kQ8_0, kQ8_0, kQ4_0, 64, 32, 3, 2}, rows);
+  // So many experts that a GPU takes each choice alone, and more of down's columns than a block takes at
+  // once.
+  for (const int rows : {1, 2}) add(checks, Level::kStandard, {kQ4_0, kQ4_0, kQ5_1, 64, 544, 28, 7}, rows);
   for (const WeightFormat& format : weight_formats()) {
     const int width = format.block_weights == 1 ? 75 : format.block_weights == 32 ? 96 : 256;
     for (const int rows : {1, 7, 130}) {

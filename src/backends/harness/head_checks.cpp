@@ -63,7 +63,7 @@ void add(std::vector<Check>& checks, Level level, const HeadsCase& shape, int ro
 }  // namespace
 
 void add_head_checks(std::vector<Check>& checks) {
-  add(checks, Level::kStandard, {kQ8_0, 2, 16, 32, 16, 16}, 1);
+  add(checks, Level::kQuick, {kQ8_0, 2, 16, 32, 16, 16}, 1);
   for (const int rows : {1, 2, 7, 64, 513}) {
     add(checks, Level::kStandard, {kQ5_0, 2, 512, 128, 64, 576}, rows);
     add(checks, Level::kStandard, {kQ4_K, 3, 128, 512, 0, 0}, rows);

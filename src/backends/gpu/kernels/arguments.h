@@ -27,6 +27,23 @@ struct Matrix {
   int32_t outputs;       // Its rows, or half of them if gated.
 };
 
+// Divides by multiplying, since GPUs have no such instruction. Exact while dividend * value < 2^31.
+struct Divisor {
+  int32_t value = 1;
+  uint32_t inverse = 1U << 31;
+
+  static constexpr Divisor of(int32_t value) { return {value, ceil_div(1U << 31, value)}; }
+  constexpr int32_t divide(uint32_t dividend) const {
+    return static_cast<int32_t>(static_cast<uint64_t>(2 * dividend) * inverse >> 32);
+  }
+};
+
+// Matrices of one shape and format, of which each token picks some: a layer's experts, or its heads.
+struct Parts {
+  Matrix matrix;              // Has no address.
+  const uint64_t* addresses;  // Of each part. Null for a plain matrix.
+};
+
 struct Norm {
   const float* weight;  // Null for none. Padded like a row of Activations.
   float epsilon;
@@ -84,6 +101,92 @@ struct MatvecArguments {
   Epilogue epilogue;
 };
 
+// Pick p reads `in.width` columns from p * in_step on, and writes from p * out_step on.
+struct PartMatvecArguments {
+  Activations in;
+  Activations choices;  // As in Route. Without values, pick p is part p.
+  Parts parts;
+  Divisor part_units;
+  int32_t summed_picks;  // If positive, a block adds up so many picks, each times its weight.
+  int32_t in_step;
+  int32_t out_step;
+  int32_t kept;    // Columns after a pick's input that are copied after its results.
+  int32_t blocks;  // For each pick.
+  int32_t rounds;
+  Epilogue epilogue;
+};
+
+struct RouteArguments {
+  Activations in;
+  Norm norm;
+  Activations normed;  // May have no values.
+  Activations choices;
+  const float* router;  // [experts][in.stride], already times the norm's weight.
+  const float* bias;    // [experts], or null.
+  float* partials;      // [token][splits * experts, then the norm's factor]
+  uint32_t* arrivals;   // A zeroed counter for each block of tokens.
+  int32_t tokens;
+  int32_t block_tokens;  // At most kRouteTokens.
+  int32_t blocks;        // For each block of tokens.
+  Divisor splits;        // Of the columns.
+  int32_t experts;
+  int32_t used;
+  int32_t groups;
+  int32_t used_groups;
+  int32_t group_size;
+  float scale;
+  bool sigmoid;
+  bool sums_best_two;
+  bool normalize;
+};
+
+// Where one pick of one token goes, once the picks are sorted by part.
+struct alignas(8) Placement {
+  int32_t slot;  // Among the staged tokens, where each part starts a new tile.
+  int32_t row;   // In buffers that have a row for each pick.
+};
+
+// The tokens that one block of a matrix product takes.
+struct alignas(16) TokenRun {
+  int32_t part;
+  int32_t first_tile;  // Of the staged tokens.
+  int32_t first_row;   // Of the results.
+  int32_t tokens;      // May exceed a block's. 0 if the block has nothing to do.
+};
+
+struct Arrangement {
+  Placement* placements;  // [token][pick]
+  TokenRun* runs;
+  int32_t run_count;
+  Divisor run_tokens;
+  Divisor picks;  // Of each token.
+  int32_t tokens;
+};
+
+struct SortArguments {
+  Activations choices;
+  int32_t experts;
+  Arrangement arrangement;
+};
+
+struct PlaceHeadsArguments {
+  Activations in;  // As in PartMatvecArguments, like the next four.
+  Activations out;
+  int32_t in_step;
+  int32_t out_step;
+  int32_t kept;
+  Activations aligned;  // If it has values, gets each head's input as a row.
+  Arrangement arrangement;
+};
+
+struct CombineArguments {
+  Activations products;  // A row for each pick.
+  const Placement* placements;
+  Activations choices;
+  int32_t used;
+  Activations out;
+};
+
 struct StagedActivations {
   char* operands;     // See layouts.h.
   float* row_scales;  // [tokens]: what each token's results are multiplied by.
@@ -95,12 +198,19 @@ struct StageArguments {
   Activations in;
   Norm norm;
   StagedActivations staged;
+  const Placement* placements;  // [token][picks], or null to stage each token once, in order.
+  int32_t picks;
+  int32_t in_step;   // As in PartMatvecArguments.
+  bool reads_picks;  // The input has a row for each pick, not for each token.
 };
 
 struct GemmArguments {
   StagedActivations staged;
-  Matrix matrix;
+  Parts parts;
+  const TokenRun* runs;  // One for each x of the grid. Null for a plain matrix, which takes all `tokens`.
+  int32_t out_step;      // Between the first outputs of neighbouring parts.
   int32_t tokens;
+  int32_t token_blocks;
   int32_t splits;  // Of the chunks, over the grid's z.
   float* partial_sums;
   uint32_t* arrivals;  // A zeroed counter for each block of results.
@@ -150,21 +260,12 @@ struct RopeStoreArguments {
   const float* key_scales;
   const uint64_t* turns;  // [pairs]: the angle of one position, in units of 2^-64 turns.
   int32_t pairs;
+  int32_t first_turned;  // A channel.
+  int32_t key_norm_width;
   int32_t heads;
   int32_t clearing_blocks;  // For each row.
   float magnitude;
   bool adjacent_pairs;
-};
-
-// Divides by multiplying, since GPUs have no such instruction. Exact while dividend * value < 2^31.
-struct Divisor {
-  int32_t value = 1;
-  uint32_t inverse = 1U << 31;
-
-  static constexpr Divisor of(int32_t value) { return {value, ceil_div(1U << 31, value)}; }
-  constexpr int32_t divide(uint32_t dividend) const {
-    return static_cast<int32_t>(static_cast<uint64_t>(2 * dividend) * inverse >> 32);
-  }
 };
 
 // Consecutive queries of one sequence, counted over [its rows][the heads that share a KV head].

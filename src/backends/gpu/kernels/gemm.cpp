@@ -3,6 +3,7 @@
 // Each wave owns its rows, so weights go from memory straight into its registers and are unpacked there,
 // once for all of the block's tokens. Only the activations, which every wave needs, pass through shared
 // memory. Where there are too few blocks to fill the GPU, the grid's z splits the columns too.
+// With experts or heads, each block looks up its tokens and its matrix.
 #include "backends/gpu/kernels/activations.h"
 #include "backends/gpu/kernels/packed_formats.h"
 #include "backends/gpu/kernels/primitives/tile.h"
@@ -14,9 +15,15 @@ template <class Block, Operands operands, GemmShape shape>
 class Gemm {
  public:
   RUDDLE_INLINE explicit Gemm(const GemmArguments& args)
-      : args_(args), first_tile_((block_y() * shape.waves + wave_index()) * kRowTiles) {}
+      : args_(args),
+        matrix_(args.parts.matrix),
+        first_tile_((block_y() * shape.waves + wave_index()) * kRowTiles) {}
 
   RUDDLE_INLINE void run() {
+    const TokenRun run = own_run();
+    if (run.tokens == 0) return;
+    if (args_.runs != nullptr) matrix_.packed = global_pointer(args_.parts.addresses[run.part]);
+    operands_ = args_.staged.operands + static_cast<size_t>(run.first_tile) * kTileBytes;
     const int chunks = args_.staged.chunks;
     accumulate(chunks * block_z() / args_.splits, chunks * (block_z() + 1) / args_.splits);
     if (args_.splits == 1 || gather_splits()) write_results();
@@ -35,6 +42,12 @@ class Gemm {
     Fragment of[kRowTiles][Tile::kLaneRows];
   };
 
+  RUDDLE_INLINE TokenRun own_run() const {
+    if (args_.runs != nullptr) return args_.runs[block_x()];
+    const int tile = block_x() * kTokenTiles;
+    return {0, tile, tile * kTileSize, args_.tokens - tile * kTileSize};
+  }
+
   // Calls visit(row tile, lane row) for each row that this lane owns.
   template <class Visit>
   RUDDLE_INLINE static void for_each_row(Visit visit) {
@@ -49,16 +62,15 @@ class Gemm {
     Weights weights;
     for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
       // Tiles past the matrix repeat its last one; their results are dropped.
-      const int valid_tile = min(first_tile_ + tile, args_.matrix.tiles - 1);
-      const char* unit = unit_address<Block>(args_.matrix, valid_tile, chunk >> 1);
+      const int valid_tile = min(first_tile_ + tile, matrix_.tiles - 1);
+      const char* unit = unit_address<Block>(matrix_, valid_tile, chunk >> 1);
       weights.of[tile][i].load(unit, Tile::row(i), chunk & 1, Tile::first_quad());
     });
     return weights;
   }
 
   RUDDLE_INLINE const char* staged_chunk(int chunk) const {
-    const int tile = chunk * args_.staged.token_tiles + block_x() * kTokenTiles;
-    return args_.staged.operands + static_cast<size_t>(tile) * kTileBytes;
+    return operands_ + static_cast<size_t>(chunk * args_.staged.token_tiles) * kTileBytes;
   }
 
   RUDDLE_INLINE void accumulate(int first_chunk, int end_chunk) {
@@ -162,7 +174,7 @@ class Gemm {
   // Every split saves its sums; the last to finish adds them up, in a fixed order, and returns true.
   RUDDLE_INLINE bool gather_splits() {
     constexpr int kPieces = sizeof(sums_) / sizeof(Float4);
-    const int block = block_y() * (args_.staged.token_tiles / kTokenTiles) + block_x();
+    const int block = block_y() * args_.token_blocks + block_x();
     Float4* saved = reinterpret_cast<Float4*>(args_.partial_sums) + block * args_.splits * kPieces * kThreads;
     const auto for_each_piece = [&](int split, auto visit) RUDDLE_INLINE_LAMBDA {
       Float4* start = saved + split * kPieces * kThreads + thread_index();
@@ -184,30 +196,31 @@ class Gemm {
   }
 
   RUDDLE_INLINE void write_results() {
+    const TokenRun run = own_run();  // Again, as the main loop has no registers to spare.
+    const float* own_scales = args_.staged.row_scales + run.first_tile * kTileSize;
+    float* out = row_of(args_.epilogue.out, run.first_row) + matrix_.first_output + run.part * args_.out_step;
     RUDDLE_UNROLL
     for (int tokens = 0; tokens < kTokenTiles; ++tokens) {
-      const int first_token = (block_x() * kTokenTiles + tokens) * kTileSize + Tile::first_column();
-      const auto row_scales = load<Vector<float, Tile::kLaneColumns>>(args_.staged.row_scales + first_token);
+      const int first_token = tokens * kTileSize + Tile::first_column();
+      const auto row_scales = load<Vector<float, Tile::kLaneColumns>>(own_scales + first_token);
       for_each_row([&](int tile, int i)
                        RUDDLE_INLINE_LAMBDA { sums_[tokens][tile].of_row[i] *= row_scales; });
-      write_tokens(sums_[tokens], first_token);
+      write_tokens(sums_[tokens], out + first_token * args_.epilogue.out.stride, run.tokens - first_token);
       limit_reordering();
     }
   }
 
-  RUDDLE_INLINE void write_tokens(TileSums (&sums)[kRowTiles], int first_token) const {
+  RUDDLE_INLINE void write_tokens(TileSums (&sums)[kRowTiles], float* first_row, int rows) const {
     const Epilogue& epilogue = args_.epilogue;
     const int per_tile = epilogue.gated ? kGatedRows : kTileSize;
-    float* first_row = row_of(epilogue.out, first_token) + args_.matrix.first_output;
     // Calls visit(row tile, lane row, column, its place) for each result that exists.
     const auto for_each_result = [&](auto visit) RUDDLE_INLINE_LAMBDA {
       for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
         const int index = (first_tile_ + tile) * per_tile + Tile::row(i);
-        if (Tile::row(i) >= per_tile || index >= args_.matrix.outputs) return;
+        if (Tile::row(i) >= per_tile || index >= matrix_.outputs) return;
         RUDDLE_UNROLL
         for (int column = 0; column < Tile::kLaneColumns; ++column) {
-          if (first_token + column < args_.tokens)
-            visit(tile, i, column, first_row[column * epilogue.out.stride + index]);
+          if (column < rows) visit(tile, i, column, first_row[column * epilogue.out.stride + index]);
         }
       });
     };
@@ -224,8 +237,8 @@ class Gemm {
     }
     if (epilogue.bias != nullptr) {
       for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
-        const int index = min((first_tile_ + tile) * kTileSize + Tile::row(i), args_.matrix.outputs - 1);
-        sums[tile].of_row[i] += epilogue.bias[args_.matrix.first_output + index];
+        const int index = min((first_tile_ + tile) * kTileSize + Tile::row(i), matrix_.outputs - 1);
+        sums[tile].of_row[i] += epilogue.bias[matrix_.first_output + index];
       });
     }
     // All the loads come before the first store, so that they overlap.
@@ -241,6 +254,8 @@ class Gemm {
   }
 
   const GemmArguments& args_;
+  Matrix matrix_;
+  const char* operands_ = nullptr;  // The block's share of the first chunk.
   int first_tile_;
   TileSums sums_[kTokenTiles][kRowTiles] = {};
 };

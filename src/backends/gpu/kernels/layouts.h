@@ -57,6 +57,15 @@ struct alignas(16) MatvecSums {
   float squares[kMatvecThreads / kTileSize];
 };
 
+// A wave of the router multiplies so many experts by so many tokens.
+inline constexpr int kRouteExperts = 4;
+inline constexpr int kRouteTokens = 4;
+inline constexpr int kMostRouteSplits = 8;
+inline constexpr int kMostExperts = 1024;
+inline constexpr int kRouteSharedBytes = 16 * 1024;
+inline constexpr int kSortThreads = kMostExperts;
+inline constexpr int kSortSharedBytes = 16 * 1024;
+
 inline constexpr int kRowThreads = 256;     // In the kernels that work through one row.
 inline constexpr int kRowSharedBytes = 64;  // For their reductions.
 inline constexpr int kReadProbeBlockBytes = 32 * 1024;

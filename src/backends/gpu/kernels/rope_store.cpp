@@ -26,24 +26,24 @@ RUDDLE_INLINE Rotation rotation_at(uint64_t turns_per_position, int position) {
   return (quadrant & 2) != 0 ? Rotation{-near.cosine, -near.sine} : near;
 }
 
-RUDDLE_INLINE void turn_head(const RopeStoreArguments& args, const float* head, Norm norm, int position,
-                             float* turned_head) {
+RUDDLE_INLINE void turn_head(const RopeStoreArguments& args, const float* head, Norm norm, int norm_width,
+                             int position, float* turned_head) {
   const int size = args.cache.head_size;
   float factor = 1;
   if (norm.weight != nullptr) {
     float squares = 0;
-    share_channels<1>(size,
+    share_channels<1>(norm_width,
                       [&](int channel) RUDDLE_INLINE_LAMBDA { squares += head[channel] * head[channel]; });
-    factor = norm_factor(norm, reduce_lanes(squares, Add{}), size);
+    factor = norm_factor(norm, reduce_lanes(squares, Add{}), norm_width);
   }
   share_channels<2>(size, [&](int channel) RUDDLE_INLINE_LAMBDA {
-    const int pair = channel / 2;
-    const bool turned = pair < args.pairs, apart = turned && !args.adjacent_pairs;
-    const int first = apart ? pair : 2 * pair, second = apart ? pair + args.pairs : 2 * pair + 1;
+    const Word pair = static_cast<Word>(channel - args.first_turned) / 2;  // Huge before the first.
+    const bool turned = pair < static_cast<Word>(args.pairs), apart = turned && !args.adjacent_pairs;
+    const int first = apart ? channel - pair : channel, second = first + (apart ? args.pairs : 1);
     float a = head[first], b = head[second];
-    if (norm.weight != nullptr) {
+    if (norm.weight != nullptr && first < norm_width) {
       a *= factor * norm.weight[first];
-      b *= factor * norm.weight[second];
+      if (second < norm_width) b *= factor * norm.weight[second];
     }
     const Rotation rotation = turned ? rotation_at(args.turns[pair], position) : Rotation{1, 0};
     const float magnitude = turned ? args.magnitude : 1;
@@ -128,7 +128,8 @@ rope_store(RUDDLE_INDEXED const RopeStoreArguments args) {
   if (side == kValueSide) {
     copy_head(source, head, cache.head_size);
   } else {
-    turn_head(args, source, is_query ? args.query_norm : args.key_norm, row.position, head);
+    turn_head(args, source, is_query ? args.query_norm : args.key_norm,
+              is_query ? cache.head_size : args.key_norm_width, row.position, head);
     if (args.key_scales != nullptr) {
       sync_wave();
       balance_channels(args, head, is_query ? index * cache.kv_heads / args.heads : kv_head, is_query);

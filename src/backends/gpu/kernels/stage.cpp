@@ -1,23 +1,35 @@
-// Norms each token's input and writes it as a matrix product's column operands. Grid: tokens.
+// Norms each token's input and writes it as a matrix product's column operands. Grid: tokens, by picks.
 #include "backends/gpu/kernels/activations.h"
 #include "backends/gpu/kernels/primitives/tile.h"
 
 namespace ruddle::gpu {
 namespace {
 
-RUDDLE_INLINE char* staged_tile(const StagedActivations& staged, Operands operands, int column) {
-  const int tile = column / kChunkWeights * staged.token_tiles + block_x() / kTileSize;
+struct Task {
+  const float* in;
+  Word slot;
+};
+
+RUDDLE_INLINE Task own_task(const StageArguments& args) {
+  if (args.placements == nullptr) return {row_of(args.in, block_x()), static_cast<Word>(block_x())};
+  const Placement place = args.placements[block_x() * args.picks + block_y()];
+  return {row_of(args.in, args.reads_picks ? place.row : block_x()) + block_y() * args.in_step,
+          static_cast<Word>(place.slot)};
+}
+
+RUDDLE_INLINE char* staged_tile(const StagedActivations& staged, Operands operands, Word slot, int column) {
+  const int tile = column / kChunkWeights * staged.token_tiles + slot / kTileSize;
   return staged.operands + static_cast<size_t>(tile) * staged_tile_bytes(operands);
 }
 
-RUDDLE_INLINE HalfGroup input_at(const StageArguments& args, int column) {
-  return {row_of(args.in, block_x()), args.in.width, args.norm, column};
+RUDDLE_INLINE HalfGroup input_at(const StageArguments& args, const Task& task, int column) {
+  return {task.in, args.in.width, args.norm, column};
 }
 
-RUDDLE_INLINE void write_row_scale(const StageArguments& args, float own_squares, float scale) {
+RUDDLE_INLINE void write_row_scale(const StageArguments& args, Word slot, float own_squares, float scale) {
   const float squares = reduce_block<kRowThreads>(own_squares, shared_memory<float>(), Add{});
   if (thread_index() == 0)
-    args.staged.row_scales[block_x()] = scale * norm_factor(args.norm, squares, args.in.width);
+    args.staged.row_scales[slot] = scale * norm_factor(args.norm, squares, args.in.width);
 }
 
 constexpr int kColumnsPerTurn = kRowThreads * 16;
@@ -25,10 +37,11 @@ constexpr int kColumnsPerTurn = kRowThreads * 16;
 }  // namespace
 
 RUDDLE_KERNEL(kRowThreads, 4) stage_f16(const StageArguments args) {
+  const Task task = own_task(args);
   const int first = thread_index() * 16, end = args.staged.chunks * kChunkWeights;
   float squares = 0, largest = 0;
   for (int column = first; column < end; column += kColumnsPerTurn) {
-    const HalfGroup values = input_at(args, column);
+    const HalfGroup values = input_at(args, task, column);
     squares += values.squares;
     largest = max(largest, values.largest());
   }
@@ -38,29 +51,30 @@ RUDDLE_KERNEL(kRowThreads, 4) stage_f16(const StageArguments args) {
   const auto scale = bits_as<float>(exponent << 23), inverse = bits_as<float>((254 - exponent) << 23);
 
   for (int column = first; column < end; column += kColumnsPerTurn) {
-    const HalfGroup values = input_at(args, column);
-    char* operand =
-        staged_tile(args.staged, Operands::kF16, column) + column % kChunkWeights / 16 * kOperandBytes;
+    const HalfGroup values = input_at(args, task, column);
+    char* operand = staged_tile(args.staged, Operands::kF16, task.slot, column) +
+                    column % kChunkWeights / 16 * kOperandBytes;
     RUDDLE_UNROLL
     for (int quad = 0; quad < 4; ++quad) {
-      store(operand + Tile::quad_offset(block_x() % kTileSize, quad),
+      store(operand + Tile::quad_offset(task.slot % kTileSize, quad),
             pack_halves(values.quads[quad] * inverse));
     }
   }
-  write_row_scale(args, squares, scale);
+  write_row_scale(args, task.slot, squares, scale);
 }
 
 RUDDLE_KERNEL(kRowThreads, 4) stage_int8(const StageArguments args) {
-  const int token = block_x() % kTileSize, end = args.staged.chunks * kChunkWeights;
+  const Task task = own_task(args);
+  const int token = task.slot % kTileSize, end = args.staged.chunks * kChunkWeights;
   float squares = 0;
   for (int turn = 0; turn < end; turn += kColumnsPerTurn) {
     const int column = turn + thread_index() * 16;
-    const HalfGroup values = input_at(args, column);
+    const HalfGroup values = input_at(args, task, column);
     squares += values.squares;
     Word4 bytes;
     const ActivationScale scale = values.quantize(bytes);
     if (column >= end) continue;
-    char* tile = staged_tile(args.staged, Operands::kInt8, column);
+    char* tile = staged_tile(args.staged, Operands::kInt8, task.slot, column);
     const int group = column % kChunkWeights / kGroupWeights, half = thread_index() % 2;
     RUDDLE_UNROLL
     for (int quad = 0; quad < 4; ++quad) {
@@ -69,7 +83,7 @@ RUDDLE_KERNEL(kRowThreads, 4) stage_int8(const StageArguments args) {
     if (half == 0)
       reinterpret_cast<ActivationScale*>(tile + 4 * kOperandBytes)[group * kTileSize + token] = scale;
   }
-  write_row_scale(args, squares, 1);
+  write_row_scale(args, task.slot, squares, 1);
 }
 
 }  // namespace ruddle::gpu

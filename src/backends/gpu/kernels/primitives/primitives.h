@@ -34,6 +34,11 @@ RUDDLE_INLINE T* shared_memory() {
   return reinterpret_cast<T*>(ruddle_shared_memory);
 }
 
+// The compiler can't tell that an address read from memory is global, and would use slower loads.
+RUDDLE_INLINE char* global_pointer(uint64_t address) {
+  return (char*)reinterpret_cast<__attribute__((address_space(1))) char*>(address);
+}
+
 RUDDLE_INLINE int lane_index() { return thread_index() % kWaveSize; }
 
 template <int mask>

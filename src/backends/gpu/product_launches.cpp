@@ -1,0 +1,101 @@
+#include "backends/gpu/product_launches.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backends/gpu/kernels/layouts.h"
+
+namespace ruddle::gpu {
+namespace {
+
+// Up to here, passing over the weights once for each narrow block beats multiplying a wide block's padding.
+constexpr int kNarrowTokens = 48;
+constexpr int kMostSplits = 16;
+// What every card grants a block without being asked.
+constexpr int kMatvecSharedBytes = 48 * 1024;
+
+// How many ways to split the columns so that the busiest compute unit finishes soonest. Costs are in chunks.
+int choose_splits(const GemmShape& shape, int blocks, int chunks, int compute_units) {
+  constexpr double kStartCost = 1.5, kSaveCost = 0.5, kGatherCost = 0.25;
+  const size_t block_bytes =
+      sizeof(float) * shape.waves * shape.row_tiles * shape.token_tiles * kTileSize * kTileSize;
+  const int room =
+      blocks <= kArrivalCounters ? static_cast<int>(kWorkspaceBytes / (block_bytes * blocks)) : 1;
+  const auto cost = [&](int splits) {
+    const int per_unit = ceil_div(blocks * splits, compute_units);
+    // A unit with fewer blocks than it can hold hides less latency, so it saves less than their share.
+    const double load =
+        per_unit >= shape.resident_blocks ? per_unit : (per_unit + shape.resident_blocks) / 2.0;
+    const double block = ceil_div(chunks, splits) + kStartCost;
+    return splits == 1 ? load * block : load * (block + kSaveCost) + splits * kGatherCost;
+  };
+  int best = 1;
+  for (int splits = 2; splits <= std::min({kMostSplits, chunks, room}); ++splits) {
+    if (cost(splits) < cost(best)) best = splits;
+  }
+  return best;
+}
+
+}  // namespace
+
+std::optional<MatvecShape> matvec_shape(const Gpu& gpu, int units, int other_bytes) {
+  const Family& family = gpu.family();
+  const int rounds = ceil_div(units, kMatvecThreads / kTileSize);
+  const int threads = round_up(ceil_div(units, rounds) * kTileSize, family.wave_size);
+  const int shared_bytes =
+      sizeof(MatvecSums) + other_bytes + sizeof(QuantizedUnit) * rounds * (threads / kTileSize);
+  if (shared_bytes > kMatvecSharedBytes) return std::nullopt;
+  return MatvecShape{rounds, threads, shared_bytes,
+                     gpu.compute_units() * (family.matvec_blocks * kMatvecThreads / threads)};
+}
+
+void TileProducts::load_kernels(WeightType type) {
+  if (formats_.contains(type)) return;
+  const WeightFormat& format = weight_format(type);
+  const Operands used = format.quantized ? operands_ : Operands::kF16;
+  const char* suffix = used == Operands::kF16 ? "f16" : "int8";
+  const std::string module = fmt::format("gemm_{}", format.name);
+  formats_[type] = {used, gpu_.kernel("stage", fmt::format("stage_{}", suffix)),
+                    gpu_.kernel(module, fmt::format("gemm_{}_wide", suffix)),
+                    gpu_.kernel(module, fmt::format("gemm_{}_narrow", suffix))};
+}
+
+const GemmShape& TileProducts::shape_for(int tokens) const {
+  return tokens <= kNarrowTokens ? gpu_.family().narrow : gpu_.family().wide;
+}
+
+void TileProducts::launch(Batch batch, std::span<const Parts> matrices, const Epilogue& epilogue) const {
+  const Family& family = gpu_.family();
+  const GemmShape& shape = *batch.shape;
+  const int chunks = ceil_div(batch.stage.in.width, kChunkWeights);
+  batch.stage.staged = {program_.staged_operands, program_.row_scales, batch.token_tiles, chunks};
+  std::optional<Operands> staged_as;
+  for (const Parts& parts : matrices) {
+    const FormatKernels& kernels = formats_.at(parts.matrix.type);
+    if (staged_as != kernels.operands) {
+      gpu_.driver().launch({kernels.stage, {batch.tokens, batch.stage.picks}, kRowThreads, kRowSharedBytes},
+                           &batch.stage);
+      staged_as = kernels.operands;
+    }
+    const int row_blocks = ceil_div(parts.matrix.tiles, shape.waves * shape.row_tiles);
+    const int splits = choose_splits(shape, batch.token_blocks * row_blocks, chunks, gpu_.compute_units());
+    const GemmArguments arguments = {.staged = batch.stage.staged,
+                                     .parts = parts,
+                                     .runs = batch.runs,
+                                     .out_step = batch.out_step,
+                                     .tokens = batch.tokens,
+                                     .token_blocks = batch.token_blocks,
+                                     .splits = splits,
+                                     .partial_sums = reinterpret_cast<float*>(program_.workspace),
+                                     .arrivals = program_.arrivals,
+                                     .epilogue = epilogue};
+    gpu_.driver().launch({&shape == &family.narrow ? kernels.narrow : kernels.wide,
+                          {batch.token_blocks, row_blocks, splits},
+                          shape.waves * family.wave_size,
+                          gemm_shared_bytes(shape, kernels.operands)},
+                         &arguments);
+  }
+}
+
+}  // namespace ruddle::gpu
