@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 from gguf_files import read_tensors, reported_divergence, rewrite, run_tool
+from gpu_targets import simulating
 from tiny_models import (
     TEXT,
     VOCABULARY,
@@ -144,6 +145,22 @@ def test_logits_match_transformers(ruddle, tmp_path, name):
     for device, rows in (("reference", 512), ("cpu", 512), ("cpu", 1)):
         actual = ruddle_logits(ruddle, path, ids, "-ub", rows, "-t", 1, device=device)
         assert relative_error(actual, expected) < TOLERANCE, (device, rows)
+
+
+@pytest.mark.parametrize("name", ["qwen2moe", "deepseek-v3"])
+@pytest.mark.parametrize("target", ["gfx1201", "gfx942"])
+def test_a_simulated_gpu_matches_transformers(ruddle, shipped, tmp_path, target, name):
+    shipped(target)
+    ruddle.env |= simulating(ruddle, target) | {"RUDDLE_SELF_TEST": "off"}
+    model = build(name, tmp_path)
+    ids, steps = ids_clear_of_ties(model)[:80], ["-ub", 64, "--prefill", 74]
+    expected = transformers_logits(model, ids)
+    actual = ruddle_logits(ruddle, convert(ruddle, tmp_path), ids, *steps, device="hip:0")
+    assert relative_error(actual, expected) < 2 * TOLERANCE  # Every operand is f16 too.
+    # Quantized weights decode with other kernels. Their 8-bit activations cost about 5% here, on a CPU too.
+    path = convert(ruddle, tmp_path, "q8_0")
+    decoded = ruddle_logits(ruddle, path, ids, *steps, device="hip:0")[74:]
+    assert typical_error(decoded, ruddle_logits(ruddle, path, ids)[74:]) < 0.1
 
 
 @pytest.mark.parametrize("name", [*MODELS, "joined"])
