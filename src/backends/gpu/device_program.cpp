@@ -84,7 +84,7 @@ class Layout {
   }
 
   template <class T, class MakeValues>
-  const T* small(size_t count, MakeValues make_values) {
+  const T* small(size_t count, const MakeValues& make_values) {
     void* destination = allocate_(round_up(count, kRowAlignment) * sizeof(T), &Footprint::weights_bytes);
     result_.small_uploads.push_back({destination, [make_values] { return to_bytes(make_values()); }});
     return static_cast<const T*>(destination);
