@@ -15,7 +15,8 @@ inline constexpr PageId kNoPage = -1;
 
 // A compressed cache has a second, small pool of exact pages, which hold what would be compressed as f16. A
 // token attends to the exact copy of the sequence's first page, and of the last kRecentPages up to and
-// including its own, wherever the sequence has that copy. Position alone decides, so batching changes nothing.
+// including its own, wherever the sequence has that copy. Position alone decides, so batching changes
+// nothing.
 inline constexpr int kRecentPages = 3;
 
 // Stands for the token that output `index` of the previous step sampled, which the host may not have
@@ -36,7 +37,8 @@ struct Step {
 
     PageId exact_copy_of(int page) const {
       if (page == 0) return exact_first_page;
-      return recent_pages.empty() || page < first_recent_page ? kNoPage : recent_pages[page - first_recent_page];
+      return recent_pages.empty() || page < first_recent_page ? kNoPage
+                                                              : recent_pages[page - first_recent_page];
     }
     bool sees_exact_copy(int position, int page) const {
       return exact_copy_of(page) != kNoPage && (page == 0 || page > position / kPageTokens - kRecentPages);

@@ -74,7 +74,8 @@ TEST_P(CpuKernels, ReadNothingPastATensor) {
 
 TEST(CpuDevice, MatchesTheReferenceOnAnyNumberOfThreads) {
   for (const int threads : {1, 16}) {
-    for (const char* filter : {"model", "skewed", "per-head F16", "route ties", "@2500", "@4090", "window=1500"}) {
+    for (const char* filter :
+         {"model", "skewed", "per-head F16", "route ties", "@2500", "@4090", "window=1500"}) {
       expect_passes({.threads = threads}, Level::kStandard, filter);
     }
   }

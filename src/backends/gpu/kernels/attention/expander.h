@@ -92,7 +92,8 @@ class Expander {
   RUDDLE_INLINE void fetch_item(int turn, const Item& item, const char* round) {
     // Downwards, so that all widths end alike. Merging unlike ends would put the words in scratch memory.
     RUDDLE_UNROLL
-    for (int word = min(bits, kFetchedWords) - 1; word >= 0; --word) fetched_[turn][word] = item.word(round, word);
+    for (int word = min(bits, kFetchedWords) - 1; word >= 0; --word)
+      fetched_[turn][word] = item.word(round, word);
   }
 
   // A lane carries two scales, and so the first 16 carry all.
