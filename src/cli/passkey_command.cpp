@@ -17,7 +17,8 @@ namespace {
 constexpr int kDefaultContext = 4096;
 // The key's five digits, and a few tokens that a model may put before them.
 constexpr int kAnswerTokens = 10;
-constexpr std::string_view kOpening = "A pass key is hidden in the text below. Find it and remember it.\n\n";
+// It avoids the words "pass key is", which a small model would go on from in place of the number.
+constexpr std::string_view kOpening = "The text below holds a pass key. Find it and remember it.\n\n";
 constexpr std::string_view kFiller =
     " The tide comes in. The boats lie at anchor. Gulls circle over the harbour. The tide goes out.";
 constexpr std::string_view kQuestion = "\n\nWhat is the pass key? The pass key is";
