@@ -141,6 +141,8 @@ void Generation::run(const std::function<void(int index, const Event&)>& on_even
     for (const int index : state_->doorbell.wait()) {
       if (index == Doorbell::kClientGone) throw ClientGone{};
       while (const std::optional<Event> event = state_->poll(index)) {
+        // A handler that is slower than the engine would never get as far as the doorbell's news of it.
+        if (state_->exchange.client_gone()) throw ClientGone{};
         if (event->outcome) {
           state_->outcomes[index] = *event->outcome;
           running -= 1;

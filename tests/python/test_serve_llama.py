@@ -45,6 +45,9 @@ def test_the_links_replace_no_other_program(links):
 
 
 def test_a_refused_mlock_warns_and_goes_on(ruddle, random_model):
+    if "sanitize" in ruddle.binary.parent.name:
+        pytest.skip("a sanitizer makes every mlock succeed")
+
     def forbid_locking():
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
         ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK)  # Or root would be exempt.
