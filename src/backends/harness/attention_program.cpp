@@ -49,9 +49,9 @@ void keep_clear_of_thresholds(CacheType type, std::span<float> head) {
   }
 }
 
-// GPUs round each scaled level to f16. A key has few levels, so those errors add up over a score instead of
-// cancelling, and now and then reach 0.5% of a weight. A scale of four bits makes the products exact. Heads
-// with a norm get another size, and so keep that rounding in the checks.
+// GPU prefill rounds each scaled level to f16. A key has few levels, so those errors add up over a score
+// instead of cancelling, and now and then reach 0.5% of a weight. A scale of four bits makes the products
+// exact. Heads with a norm get another size, and so keep that rounding in the checks.
 void keep_scale_clear_of_rounding(CacheType type, std::span<float> head) {
   std::vector<std::byte> stored(cached_vector_bytes(type, static_cast<int>(head.size())));
   std::vector<float> decoded(head.size());
