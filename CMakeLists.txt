@@ -16,6 +16,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 include(cmake/CompilerCache.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Targets.cmake)
 
 # In layer order: a folder includes only those before it.

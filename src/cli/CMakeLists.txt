@@ -36,10 +36,11 @@ target_link_libraries(ruddle PRIVATE
   ruddle_server
   ruddle_store
 )
+ruddle_use_headers(ruddle json)
 set_source_files_properties(doctor_report.cpp main.cpp PROPERTIES
   COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")
 # Parsing runs once; optimizing CLI11 would only slow the build.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 include(GNUInstallDirs)
 install(TARGETS ruddle)

@@ -1,4 +1,4 @@
-ruddle_library(server
+ruddle_library(server JSON
   SOURCES
     access.cpp
     chat_fields.cpp

@@ -1,4 +1,4 @@
-ruddle_library(text
+ruddle_library(text JSON
   SOURCES
     byte_pair_codec.cpp
     chat/chat_format.cpp

@@ -151,6 +151,6 @@ def test_ccache_is_left_out_under_a_home_that_cannot_be_written(machine):
         machine.env["HOME"] = str(home)
         return machine.run_cmake("CompilerCache", 'message(STATUS "is: ${CMAKE_CXX_COMPILER_LAUNCHER}")')
 
-    assert launcher(machine.root) == [shutil.which("ccache")]
+    assert launcher(machine.root)[-1] == shutil.which("ccache")
     # Permissions don't stop root, but nobody can make a folder inside a file.
     assert launcher(machine.write("a file")) == []

@@ -37,6 +37,7 @@ target_compile_options(hipsim_core PUBLIC -fvisibility=hidden
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(hipsim_core PRIVATE -march=x86-64-v3)
 endif()
+target_precompile_headers(hipsim_core PRIVATE ${RUDDLE_COMMON_HEADERS})
 
 add_library(hipsim SHARED
   runtime/cards.cpp
@@ -48,6 +49,7 @@ add_library(hipsim SHARED
   runtime/stream.cpp
   runtime/stream_api.cpp)
 target_link_libraries(hipsim PRIVATE hipsim_core nlohmann_json::nlohmann_json)
+target_precompile_headers(hipsim PRIVATE ${RUDDLE_COMMON_HEADERS})
 target_link_options(hipsim PRIVATE LINKER:--exclude-libs,ALL)
 
 add_executable(hipsim-check check.cpp)

@@ -16,6 +16,7 @@ ruddle_test(hipsim
   USES hipsim nlohmann_json::nlohmann_json)
 target_compile_definitions(test_hipsim PRIVATE
   HIPSIM_TEST_OBJECTS="${CMAKE_CURRENT_BINARY_DIR}" HIPSIM_CHECK="$<TARGET_FILE:hipsim-check>")
+set_target_properties(test_hipsim PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)  # Its flags are its own.
 target_compile_options(test_hipsim PRIVATE -ffp-contract=off)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(test_hipsim PRIVATE -march=x86-64-v3)
