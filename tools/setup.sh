@@ -26,6 +26,7 @@ build   header:openssl/evp.h         libssl-dev             openssl-devel
 build   header:pcre2.h               libpcre2-dev           pcre2-devel
 build   header:utf8proc.h            libutf8proc-dev        utf8proc-devel
 build   header:xxhash.h              libxxhash-dev          xxhash-devel
+build   header:yaml-cpp/yaml.h       libyaml-cpp-dev        yaml-cpp-devel
 build   header:zstd.h                libzstd-dev            libzstd-devel
 test    header:gtest/gtest.h         libgtest-dev           gtest-devel
 test    header:gmock/gmock.h         libgmock-dev           gmock-devel

@@ -74,6 +74,13 @@ MappedFile::MappedFile(Path path, MappingOptions options) : path_(std::move(path
   }
 }
 
+bool is_mapped_from_file(std::span<const std::byte> bytes) {
+  const auto start = reinterpret_cast<uintptr_t>(bytes.data());
+  const std::scoped_lock lock(releasable().mutex);
+  const auto after = releasable().end_by_start.upper_bound(start);
+  return after != releasable().end_by_start.begin() && start < std::prev(after)->second;
+}
+
 void release_mapped_pages(std::span<const std::byte> bytes) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const std::scoped_lock lock(releasable().mutex);

@@ -31,6 +31,9 @@ class MappedFile {
   std::unique_ptr<std::byte, Unmap> data_;
 };
 
+// Whether `bytes` start in a file's mapping, rather than in memory that the process owns or has locked.
+bool is_mapped_from_file(std::span<const std::byte> bytes);
+
 // Takes `bytes` out of this process's resident set, for when a GPU has its copy. They stay readable, and
 // come back from the file when touched. Does nothing to memory that isn't part of a MappedFile, or is locked.
 void release_mapped_pages(std::span<const std::byte> bytes);

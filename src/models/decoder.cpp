@@ -122,6 +122,7 @@ Program record_decoder(const Family& family, const Hyperparameters& sizes, Weigh
   recorder.program.ropes.push_back(make_rope(family, sizes, weights));
   recorder.add(Embed{.table = weights.get(kEmbeddingName), .out = recorder.residual()});
   for (int layer = 0; layer < sizes.layers; ++layer) {
+    recorder.current_layer = layer;
     (sizes.latent ? record_latent_attention : record_attention)(recorder, layer);
     if (sizes.has_experts(layer)) {
       record_experts(recorder, layer);
@@ -130,6 +131,7 @@ Program record_decoder(const Family& family, const Hyperparameters& sizes, Weigh
                                 recorder.norm(layer_prefix(layer) + "ffn_norm"));
     }
   }
+  recorder.current_layer = sizes.layers;
   record_output(recorder);
   return std::move(recorder.program);
 }

@@ -14,8 +14,9 @@ struct Recorder {
   const Hyperparameters& sizes;
   Weights& weights;
   Program program;
+  int current_layer = kInputLayer;
 
-  void add(decltype(Op::kind) op) { program.ops.push_back({std::move(op)}); }
+  void add(decltype(Op::kind) op) { program.ops.push_back({std::move(op), current_layer}); }
 
   // All layers share the buffer of a name.
   BufferId buffer(const std::string& name, int width);

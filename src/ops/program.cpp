@@ -68,6 +68,11 @@ const Sample* Program::sample() const {
   return ops.empty() ? nullptr : std::get_if<Sample>(&ops.back().kind);
 }
 
+const Experts* hosted_experts(const Op& op) {
+  const auto* experts = std::get_if<Experts>(&op.kind);
+  return experts != nullptr && experts->hosted ? experts : nullptr;
+}
+
 std::vector<const Weight*> weights_of(const Op& op) {
   WeightCollector collector;
   std::visit(collector, op.kind);

@@ -134,8 +134,13 @@ struct Experts {
   Weight up;
   Weight down;
   BufferId out = 0;
+  // On a GPU: the weights stay in host memory, and the card keeps a copy of `cached` experts, those in most
+  // use.
+  bool hosted = false;
+  int cached = 0;
 
   int hidden_width() const { return down.columns; }
+  size_t expert_bytes() const { return (gate.bytes() + up.bytes() + down.bytes()) / count; }
 };
 
 // What one attention layer keeps for each token.
@@ -202,11 +207,14 @@ struct Sample {
   int choices = 0;  // Only ids below this are picked; the rest of the row is padding.
 };
 
+inline constexpr int kInputLayer = -1;
+
 struct Op {
   std::variant<Embed, Project, GatedProject, RopeStore, Attention, SelectOutputs, Sample, ProjectHeads, Route,
                Experts>
       kind;
-  int device = 0;  // An index into the plan's devices.
+  int layer = kInputLayer;  // After the last layer, their number.
+  int device = 0;           // An index into the plan's devices.
 };
 
 struct Program {
@@ -214,6 +222,8 @@ struct Program {
   std::vector<CacheLayer> cache_layers;
   std::vector<Rope> ropes;
   std::vector<Op> ops;
+  // If this is one device's share of a model: the buffers that it passes to others or takes from them.
+  std::vector<BufferId> passed_buffers;
 
   BufferId add_buffer(std::string name, int width, Buffer::Rows rows = Buffer::Rows::kTokens);
   // Each tensor once, in order of first use.
@@ -223,5 +233,8 @@ struct Program {
 };
 
 std::vector<const Weight*> weights_of(const Op& op);
+
+// Null unless the op is Experts, and hosted.
+const Experts* hosted_experts(const Op& op);
 
 }  // namespace ruddle

@@ -3,6 +3,7 @@ ruddle_library(cpu
     attention_runner.cpp
     cpu_backend.cpp
     cpu_device.cpp
+    cpu_expert_host.cpp
     expert_runner.cpp
     page_format.cpp
     projection_runner.cpp

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/cpu_expert_host.h"
 #include "backends/host/host_bandwidth.h"
 #include "base/cpu_count.h"
 #include "base/cpu_features.h"
@@ -37,6 +38,10 @@ InstructionSet choose_set(const CpuOptions& options) {
   }
   fail("this CPU has no '{}' kernels; unset RUDDLE_CPU_ISA, or set it to one of {}", wanted,
        fmt::join(cpu_instruction_sets(), ", "));
+}
+
+int thread_count(const CpuOptions& options) {
+  return options.threads > 0 ? options.threads : default_thread_count();
 }
 
 class CpuDevice final : public Device {
@@ -76,8 +81,16 @@ std::vector<std::string> cpu_instruction_sets() {
 }
 
 std::unique_ptr<Device> open_cpu_device(const CpuOptions& options) {
-  return std::make_unique<CpuDevice>(choose_set(options),
-                                     options.threads > 0 ? options.threads : default_thread_count());
+  return std::make_unique<CpuDevice>(choose_set(options), thread_count(options));
+}
+
+std::unique_ptr<ExpertHost> open_expert_host(Program& program, const StepLimits& limits,
+                                             const CpuOptions& options) {
+  return cpu::host_experts(program, limits, *choose_set(options).kernels, thread_count(options));
+}
+
+Footprint expert_host_footprint(const Program& program, const StepLimits& limits, const CpuOptions& options) {
+  return cpu::hosted_experts_footprint(program, limits, thread_count(options));
 }
 
 }  // namespace ruddle

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "ops/expert_host.h"
 
 namespace ruddle {
 
@@ -18,5 +19,13 @@ struct CpuOptions {
 std::vector<std::string> cpu_instruction_sets();
 
 std::unique_ptr<Device> open_cpu_device(const CpuOptions& options = {});
+
+// Serves the program's hosted experts. It may move their weights to memory of its own, and then points the
+// program's at that.
+std::unique_ptr<ExpertHost> open_expert_host(Program& program, const StepLimits& limits,
+                                             const CpuOptions& options = {});
+// What that takes of host memory. Touches no weight.
+Footprint expert_host_footprint(const Program& program, const StepLimits& limits,
+                                const CpuOptions& options = {});
 
 }  // namespace ruddle

@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ops/expert_host.h"
 
 namespace ruddle::cpu {
 namespace {
 
+constexpr int kNoSlot = -1;
 constexpr int kSlotsPerTask = 16;
 constexpr int kSummedColumns = 1024;  // By one task.
 
@@ -59,6 +61,10 @@ void ExpertRunner::sort_slots(const Experts& op, const Activations& choices) {
   slots_.clear();
   for (int row = 0; row < choices.rows; ++row) {
     for (const float expert : std::span(choices.row(row), op.used)) {
+      if (expert == kChoiceElsewhere) {
+        slots_.push_back(kNoSlot);
+        continue;
+      }
       RUDDLE_INVARIANT(expert >= 0 && expert < static_cast<float>(op.count));
       slots_.push_back(static_cast<int>(expert));
       ++next_slots_[slots_.back()];
@@ -71,7 +77,7 @@ void ExpertRunner::sort_slots(const Experts& op, const Activations& choices) {
       groups_.push_back({expert, slot, std::min(kPassRows, end - slot)});
     first = end;
   }
-  for (int& entry : slots_) entry = next_slots_[entry]++;
+  for (int& entry : slots_) entry = entry == kNoSlot ? kNoSlot : next_slots_[entry]++;
 }
 
 // Each row is prepared once, and copied to its other slots. A lone row stays in slot 0 for all experts.
@@ -79,12 +85,15 @@ void ExpertRunner::gather(const Experts& op, const Activations& in, const InputS
   const Forms forms = forms_for({&op.gate, &op.up});
   pool_.for_each(in.rows, [&](int row, int) {
     const auto slots = std::span(slots_).subspan(row * op.used, op.used);
-    const int first = in.rows == 1 ? 0 : slots[0];
+    const int last = std::ranges::max(slots);
+    if (last == kNoSlot) return;
+    const int first = in.rows == 1 ? 0 : last;
     const int place = forms.floats ? first : row;
     std::copy_n(in.row(row), in.width, inputs.float_row(place));
     inputs.finish(kernels_, forms, place, first);
     if (in.rows == 1) return;
-    for (const int slot : slots.subspan(1)) {
+    for (const int slot : slots) {
+      if (slot == kNoSlot || slot == first) continue;
       if (forms.floats)
         std::copy(inputs.float_row(first), inputs.float_row(first + 1), inputs.float_row(slot));
       if (forms.quantized)
@@ -124,8 +133,10 @@ void ExpertRunner::add_results(const Experts& op, const Activations& results, co
     const int count = std::min(kSummedColumns, out.width - first);
     float* sums = out.row(row) + first;
     for (int choice = 0; choice < op.used; ++choice) {
+      const int slot = slots_[row * op.used + choice];
+      if (slot == kNoSlot) continue;
       const float weight = choices.row(row)[op.used + choice];
-      const float* values = results.row(slots_[row * op.used + choice]) + first;
+      const float* values = results.row(slot) + first;
       for (int i = 0; i < count; ++i) sums[i] += weight * values[i];
     }
   });
@@ -134,7 +145,8 @@ void ExpertRunner::add_results(const Experts& op, const Activations& results, co
 void ExpertRunner::run(const Experts& op, const Activations& in, const Activations& choices,
                        const Activations& out) {
   sort_slots(op, choices);
-  const int slots = static_cast<int>(slots_.size());
+  if (groups_.empty()) return;
+  const int slots = groups_.back().first_slot + groups_.back().slots;
   const InputSpace::Rows inputs = inputs_.rows_of_width(in.width);
   gather(op, in, inputs);
 
