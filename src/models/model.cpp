@@ -118,4 +118,9 @@ Model::Model(Gguf gguf, Use use) : gguf_(std::move(gguf)), derived_(std::make_sh
   }
 }
 
+std::vector<TensorSpec> Model::tensor_specs() const {
+  const Family& family = family_of(gguf_);
+  return family.tensors(read_hyperparameters(gguf_.metadata(), family, embedding_rows(gguf_)));
+}
+
 }  // namespace ruddle

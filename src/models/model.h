@@ -14,6 +14,7 @@
 namespace ruddle {
 
 struct DerivedWeights;
+struct TensorSpec;
 
 struct ModelInfo {
   std::string architecture;  // "qwen2"
@@ -52,6 +53,8 @@ class Model {
   const ModelInfo& info() const { return info_; }
   const Program& program() const { return program_; }
   const SamplingDefaults& sampling_defaults() const { return sampling_defaults_; }
+  // What the family calls for at this model's sizes, with the optional tensors that the file leaves out.
+  std::vector<TensorSpec> tensor_specs() const;
 
   // As a plan chose them. Only while the program isn't loaded.
   void set_cache_layers(std::vector<CacheLayer> layers) { program_.cache_layers = std::move(layers); }
