@@ -9,6 +9,7 @@ ruddle_library(base
     log.cpp
     shared_library.cpp
     mapped_file.cpp
+    numa.cpp
     process.cpp
     progress.cpp
     system_files.cpp

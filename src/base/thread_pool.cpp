@@ -21,17 +21,24 @@ void relax() {
 #endif
 }
 
+// False if that takes longer than kSpinTime.
+template <class Ready>
+bool spin_until(const Ready& ready) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int spin = 0; spin < 64; ++spin) {
+      if (ready()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
 }  // namespace
 
 template <class Ready>
 void ThreadPool::Signal::wait(const Ready& ready) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
-    for (int spin = 0; spin < 64; ++spin) {
-      if (ready()) return;
-      relax();
-    }
-  } while (std::chrono::steady_clock::now() < deadline);
+  if (spin_until(ready)) return;
   std::unique_lock lock(mutex_);
   ++sleepers_;
   // Any wake-up leads back to spinning: if the job is gone already, the next one is near.
@@ -77,6 +84,13 @@ void ThreadPool::run(const Job& job) {
   const auto done = [this] { return unfinished_ == 0; };
   while (!done()) job_done_.wait(done);
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::wait_for_earlier_tasks(std::atomic_ref<int> pending) {
+  const auto done = [&] { return pending == 0; };
+  if (done() || spin_until(done)) return;
+  // The task is a long one, or its thread needs this core.
+  while (!done()) std::this_thread::sleep_for(kSpinTime / 4);
 }
 
 void ThreadPool::take_tasks(int thread) {

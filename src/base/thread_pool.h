@@ -30,6 +30,10 @@ class ThreadPool {
          }});
   }
 
+  // Lets a task wait for earlier tasks of its job, which count `pending` down to 0. That is cheaper than a
+  // second job, and safe because those have all started.
+  static void wait_for_earlier_tasks(std::atomic_ref<int> pending);
+
  private:
   struct Job {
     int tasks = 0;

@@ -7,9 +7,11 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 #include "base/cpu_count.h"
 #include "base/error.h"
+#include "base/numa.h"
 #include "base/system_files.h"
 #include "base/system_memory.h"
 #include "base/thread_pool.h"
@@ -49,6 +51,69 @@ TEST_F(FakeMachine, CountsHyperThreadsOfACoreOnce) {
   }
   EXPECT_EQ(default_thread_count(kEightCpus, root), 4);
   EXPECT_EQ(default_thread_count(std::array{0, 4, 5}, root), 2);
+}
+
+TEST_F(FakeMachine, UsesTheNumaNodesWithBothMemoryAndAnAllowedCpu) {
+  using Nodes = std::vector<int>;
+  EXPECT_EQ(usable_numa_nodes(root), Nodes());
+  // Node 4 has no memory, and node 5 nothing else.
+  write("/sys/devices/system/node/has_memory", "0-3,5\n");
+  for (int node = 0; const char* cpus : {"0-3,20-23", "4-7", "8-11", "12-15", "16-19", ""})
+    write(fmt::format("/sys/devices/system/node/node{}/cpulist", node++), fmt::format("{}\n", cpus));
+  EXPECT_EQ(usable_numa_nodes(root), Nodes({0, 1, 2, 3}));
+  write("/proc/self/status", "Cpus_allowed_list:\t0-23\nMems_allowed_list:\t1,3-5\n");
+  EXPECT_EQ(usable_numa_nodes(root), Nodes({1, 3}));
+  write("/proc/self/status", "Cpus_allowed_list:\t9,17-21\nMems_allowed_list:\t0-5\n");
+  EXPECT_EQ(usable_numa_nodes(root), Nodes({0, 2}));
+}
+
+// The second word of a mapping's line. Empty on a system without NUMA.
+std::string numa_policy_at(const void* address) {
+  std::istringstream maps(read_system_file("/proc/self/numa_maps"));
+  for (std::string start, policy, rest; maps >> start >> policy && std::getline(maps, rest);) {
+    if (start == fmt::format("{:x}", reinterpret_cast<uintptr_t>(address))) return policy;
+  }
+  return "";
+}
+
+TEST(Numa, InterleavesMemoryWhereTheSystemAllowsIt) {
+  const ReservedMemory memory(kMiB);
+  std::vector<int> nodes = usable_numa_nodes();
+  nodes.push_back(1023);  // Makes them several. The system leaves out a node that it lacks.
+  if (!interleave_memory({memory.data(), kMiB}, nodes)) GTEST_SKIP() << "the system refuses NUMA policies";
+  EXPECT_TRUE(numa_policy_at(memory.data()).starts_with("interleave:")) << numa_policy_at(memory.data());
+
+  // That works only under the default policy, so this shows that reading in restores it.
+  read_in_interleaved({memory.data(), kMiB}, nodes);
+  EXPECT_TRUE(interleave_memory({memory.data(), kMiB}, nodes));
+}
+
+TEST(Numa, ARefusalLeavesTheMemoryUsable) {
+  const ReservedMemory memory(kMiB);
+  constexpr std::array kAbsentNodes = {1022, 1023};
+  EXPECT_FALSE(interleave_memory({memory.data(), kMiB}, kAbsentNodes));
+  memory.data()[kMiB - 1] = std::byte{7};
+  read_in_interleaved({memory.data(), kMiB}, kAbsentNodes);
+  EXPECT_EQ(memory.data()[kMiB - 1], std::byte{7});
+}
+
+TEST(ThreadPool, ATaskCanWaitForEarlierOnes) {
+  for (const int threads : {1, 8}) {
+    ThreadPool pool(threads);
+    std::array<int, 6> values{};
+    int pending = 3;
+    pool.for_each(6, [&](int task, int) {
+      if (task < 3) {
+        std::this_thread::sleep_for(task * 1ms);  // Long enough for the others to stop spinning.
+        values[task] = task + 1;
+        --std::atomic_ref(pending);
+      } else {
+        ThreadPool::wait_for_earlier_tasks(std::atomic_ref(pending));
+        values[task] = values[0] + values[1] + values[2];
+      }
+    });
+    EXPECT_EQ(values, (std::array{1, 2, 3, 6, 6, 6}));
+  }
 }
 
 TEST_F(FakeMachine, KeepsWithinAContainersQuota) {
