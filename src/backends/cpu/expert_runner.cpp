@@ -10,8 +10,10 @@ namespace ruddle::cpu {
 namespace {
 
 constexpr int kNoSlot = -1;
-constexpr int kSlotsPerTask = 16;
-constexpr int kSummedColumns = 1024;  // By one task.
+// By one task. With few rows the sums wait on other cores' caches, which several threads read faster than
+// one.
+constexpr int kSummedColumns = 1024;
+constexpr int kSummedColumnsOfFewRows = 256;
 
 Forms forms_for(std::initializer_list<const Weight*> weights) {
   Forms forms;
@@ -102,76 +104,103 @@ void ExpertRunner::gather(const Experts& op, const Activations& in, const InputS
   });
 }
 
-// Calls body(task, thread) over `channels` channels of every group. Tasks shrink towards the end: long ones
-// stream well, and short ones let the threads end together.
-template <class Body>
-void ExpertRunner::run_tasks(int channels, const Body& body) {
+// Covers `channels` channels of every group. Tasks shrink towards the end: long ones stream well, and short
+// ones let the threads end together.
+void ExpertRunner::add_tasks(int channels) {
   int64_t cost_left = 0;
   for (const Group& group : groups_) cost_left += channels * channel_cost(group.slots);
-  tasks_.clear();
-  for (const Group& group : groups_) {
-    const int64_t cost = channel_cost(group.slots);
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    const int slots = groups_[group].slots;
+    const int64_t cost = channel_cost(slots);
     for (int first = 0; first < channels;) {
       const auto share =
           static_cast<int>(std::clamp<int64_t>(cost_left / (2 * pool_.size() * cost), 1, channels));
-      const int count = std::min(round_up(share, channel_granule(group.slots)), channels - first);
+      const int count = std::min(round_up(share, channel_granule(slots)), channels - first);
       tasks_.push_back({group, first, count});
       first += count;
       cost_left -= count * cost;
     }
   }
-  pool_.for_each(static_cast<int>(tasks_.size()),
-                 [&](int index, int thread) { body(tasks_[index], thread); });
+}
+
+// The task that completes a group also quantizes its hidden values.
+void ExpertRunner::run_gate_and_up(const Experts& op, const Task& task, const InputSpace::Rows& inputs,
+                                   bool lone_row, int thread) {
+  const auto [expert, first_slot, rows] = groups_[task.group];
+  const InputSpace::Rows hidden = hidden_.rows_of_width(op.hidden_width());
+  multiplier_.gate(op.gate, op.up, expert * op.hidden_width() + task.first_channel, task.channels,
+                   inputs.input(lone_row ? 0 : first_slot, rows), thread,
+                   hidden.float_row(first_slot) + task.first_channel, hidden.stretches * kStretch);
+  const std::atomic_ref pending(hidden_pending_[task.group]);
+  if (pending.fetch_sub(task.channels) > task.channels + 1) return;
+  const Forms forms = forms_for({&op.down});
+  for (int slot = first_slot; slot < first_slot + rows; ++slot) hidden.finish(kernels_, forms, slot, slot);
+  pending = 0;
+}
+
+void ExpertRunner::run_down(const Experts& op, const Task& task, const Activations& results, int thread) {
+  const auto [expert, first_slot, rows] = groups_[task.group];
+  // The padding that multiply_many reads belongs to the next groups.
+  const int end_slot = first_slot + (rows <= kFewRows ? rows : round_up(rows, kRowPadding));
+  for (size_t group = task.group; group < groups_.size() && groups_[group].first_slot < end_slot; ++group)
+    ThreadPool::wait_for_earlier_tasks(std::atomic_ref(hidden_pending_[group]));
+  multiplier_.project(op.down, expert * results.width + task.first_channel, task.channels,
+                      hidden_.rows_of_width(op.hidden_width()).input(first_slot, rows), thread,
+                      results.row(first_slot) + task.first_channel, results.width);
 }
 
 // In the order of the choices, so that a row's sum depends on neither the threads nor the other rows.
-void ExpertRunner::add_results(const Experts& op, const Activations& results, const Activations& choices,
-                               const Activations& out) {
-  const int parts = ceil_div(out.width, kSummedColumns);
-  pool_.for_each(out.rows * parts, [&](int task, int) {
-    const int row = task / parts, first = task % parts * kSummedColumns;
-    const int count = std::min(kSummedColumns, out.width - first);
-    float* sums = out.row(row) + first;
-    for (int choice = 0; choice < op.used; ++choice) {
-      const int slot = slots_[row * op.used + choice];
-      if (slot == kNoSlot) continue;
-      const float weight = choices.row(row)[op.used + choice];
-      const float* values = results.row(slot) + first;
-      for (int i = 0; i < count; ++i) sums[i] += weight * values[i];
-    }
-  });
+// `choices` are the row's, and `out` is its part from `first_column`.
+void ExpertRunner::sum_results(const Experts& op, const Activations& results, const float* choices, int row,
+                               int first_column, std::span<float> out, Output output) const {
+  if (output == Output::kReplace) std::ranges::fill(out, 0.0F);
+  for (int choice = 0; choice < op.used; ++choice) {
+    const int slot = slots_[row * op.used + choice];
+    if (slot == kNoSlot) continue;
+    const float weight = choices[op.used + choice];
+    const float* values = results.row(slot) + first_column;
+    for (size_t i = 0; i < out.size(); ++i) out[i] += weight * values[i];
+  }
 }
 
 void ExpertRunner::run(const Experts& op, const Activations& in, const Activations& choices,
-                       const Activations& out) {
+                       const Activations& out, Output output) {
   sort_slots(op, choices);
-  if (groups_.empty()) return;
-  const int slots = groups_.back().first_slot + groups_.back().slots;
+  if (groups_.empty()) {
+    if (output == Output::kReplace) std::fill(out.data, out.row(out.rows), 0.0F);
+    return;
+  }
   const InputSpace::Rows inputs = inputs_.rows_of_width(in.width);
   gather(op, in, inputs);
 
-  const InputSpace::Rows hidden = hidden_.rows_of_width(op.hidden_width());
-  run_tasks(op.hidden_width(), [&](const Task& task, int thread) {
-    const auto [expert, first_slot, rows] = task.group;
-    multiplier_.gate(op.gate, op.up, expert * op.hidden_width() + task.first_channel, task.channels,
-                     inputs.input(in.rows == 1 ? 0 : first_slot, rows), thread,
-                     hidden.float_row(first_slot) + task.first_channel, hidden.stretches * kStretch);
-  });
+  tasks_.clear();
+  add_tasks(op.hidden_width());
+  const auto first_down = static_cast<int>(tasks_.size());
+  add_tasks(out.width);
+  const auto first_sum = static_cast<int>(tasks_.size());
+  const int columns = out.rows <= kFewRows ? kSummedColumnsOfFewRows : kSummedColumns;
+  const int parts = ceil_div(out.width, columns);
 
-  const Forms forms = forms_for({&op.down});
-  pool_.for_each(ceil_div(slots, kSlotsPerTask), [&](int task, int) {
-    for (int slot = task * kSlotsPerTask; slot < std::min((task + 1) * kSlotsPerTask, slots); ++slot)
-      hidden.finish(kernels_, forms, slot, slot);
+  const Activations results{reinterpret_cast<float*>(results_.data()),
+                            groups_.back().first_slot + groups_.back().slots, out.width};
+  hidden_pending_.assign(groups_.size(), op.hidden_width() + 1);
+  // In a cache line of its own, as waiting threads keep reading it.
+  struct alignas(64) {
+    int tasks;
+  } down_pending{first_sum - first_down};
+  pool_.for_each(first_sum + out.rows * parts, [&](int task, int thread) {
+    if (task < first_down) {
+      run_gate_and_up(op, tasks_[task], inputs, in.rows == 1, thread);
+    } else if (task < first_sum) {
+      run_down(op, tasks_[task], results, thread);
+      --std::atomic_ref(down_pending.tasks);
+    } else {
+      ThreadPool::wait_for_earlier_tasks(std::atomic_ref(down_pending.tasks));
+      const int row = (task - first_sum) / parts, first = (task - first_sum) % parts * columns;
+      sum_results(op, results, choices.row(row), row, first,
+                  std::span(out.row(row) + first, std::min(columns, out.width - first)), output);
+    }
   });
-
-  const Activations results{reinterpret_cast<float*>(results_.data()), slots, out.width};
-  run_tasks(out.width, [&](const Task& task, int thread) {
-    const auto [expert, first_slot, rows] = task.group;
-    multiplier_.project(op.down, expert * out.width + task.first_channel, task.channels,
-                        hidden.input(first_slot, rows), thread, results.row(first_slot) + task.first_channel,
-                        out.width);
-  });
-  add_results(op, results, choices, out);
 }
 
 }  // namespace ruddle::cpu

@@ -1,8 +1,9 @@
 // Runs Experts. Each pair of a row and one of its choices is a slot, and slots are sorted by expert, so that
-// an expert's weights are read once for all its rows. All experts share one parallel region for gate and up,
-// and one for down.
+// an expert's weights are read once for all its rows. One parallel region holds gate and up, then down, then
+// the sums. A task waits only for what it reads, so memory stays busy from one stage into the next.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "backends/cpu/tile_product.h"
@@ -13,12 +14,15 @@ namespace ruddle::cpu {
 
 class ExpertRunner {
  public:
+  enum class Output { kAdd, kReplace };
+
   ExpertRunner(const Program& program, const StepLimits& limits, const Kernels& kernels, ThreadPool& pool,
                const TileMultiplier& multiplier);
 
   static uint64_t scratch_bytes(const Program& program, const StepLimits& limits);
 
-  void run(const Experts& op, const Activations& in, const Activations& choices, const Activations& out);
+  void run(const Experts& op, const Activations& in, const Activations& choices, const Activations& out,
+           Output output = Output::kAdd);
 
  private:
   struct Sizes {
@@ -37,7 +41,7 @@ class ExpertRunner {
   };
 
   struct Task {
-    Group group;
+    int group;
     int first_channel;
     int channels;
   };
@@ -47,10 +51,12 @@ class ExpertRunner {
 
   void sort_slots(const Experts& op, const Activations& choices);
   void gather(const Experts& op, const Activations& in, const InputSpace::Rows& inputs);
-  template <class Body>
-  void run_tasks(int channels, const Body& body);
-  void add_results(const Experts& op, const Activations& results, const Activations& choices,
-                   const Activations& out);
+  void add_tasks(int channels);
+  void run_gate_and_up(const Experts& op, const Task& task, const InputSpace::Rows& inputs, bool lone_row,
+                       int thread);
+  void run_down(const Experts& op, const Task& task, const Activations& results, int thread);
+  void sum_results(const Experts& op, const Activations& results, const float* choices, int row,
+                   int first_column, std::span<float> out, Output output) const;
 
   const Kernels& kernels_;
   ThreadPool& pool_;
@@ -62,6 +68,8 @@ class ExpertRunner {
   std::vector<int> slots_;       // [rows][used]
   std::vector<Group> groups_;
   std::vector<Task> tasks_;
+  // [groups]: the hidden channels still to compute, and one more until they are ready as down's input.
+  std::vector<int> hidden_pending_;
 };
 
 }  // namespace ruddle::cpu
