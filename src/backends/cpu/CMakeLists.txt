@@ -7,6 +7,7 @@ ruddle_library(cpu
     expert_runner.cpp
     page_format.cpp
     projection_runner.cpp
+    resident_weights.cpp
     route_runner.cpp
     sampler.cpp
     tile_product.cpp

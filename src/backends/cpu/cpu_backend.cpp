@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/page_format.h"
+#include "backends/cpu/resident_weights.h"
 
 namespace ruddle::cpu {
 namespace {
@@ -24,6 +25,7 @@ CpuBackend::CpuBackend(const Program& program, const StepLimits& limits, const K
       attention_(program, kernels, pool_),
       sampler_(kernels) {
   for (const Rope& rope : program.ropes) rotations_.emplace_back(rotation_values(rope, limits.rows));
+  spread_mapped_weights(program.weights(), pool_);
 }
 
 Footprint CpuBackend::footprint(const Program& program, const StepLimits& limits, int threads) {

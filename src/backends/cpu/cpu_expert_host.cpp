@@ -1,9 +1,7 @@
 #include "backends/cpu/cpu_expert_host.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "backends/cpu/expert_runner.h"
+#include "backends/cpu/resident_weights.h"
 
 namespace ruddle::cpu {
 namespace {
@@ -20,26 +18,25 @@ Program hosted_ops(const Program& program) {
 
 class CpuExpertHost final : public ExpertHost {
  public:
-  CpuExpertHost(const Program& hosted, const StepLimits& limits, const Kernels& kernels, int threads)
+  CpuExpertHost(Program& program, const StepLimits& limits, const Kernels& kernels, int threads)
       : pool_(threads),
+        weights_(program, pool_),
         multiplier_(kernels, pool_.size()),
-        runner_(hosted, limits, kernels, pool_, multiplier_) {}
+        runner_(hosted_ops(program), limits, kernels, pool_, multiplier_) {}
 
   void run(const Experts& op, int rows, float* in, float* choices, float* out) override {
     const int width = op.gate.columns;
-    std::fill_n(out, static_cast<size_t>(rows) * width, 0.0F);
-    runner_.run(op, {in, rows, width}, {choices, rows, 2 * op.used}, {out, rows, width});
+    runner_.run(op, {in, rows, width}, {choices, rows, 2 * op.used}, {out, rows, width},
+                ExpertRunner::Output::kReplace);
   }
 
   void copy(std::span<const std::byte> from, std::byte* to) override {
-    pool_.for_each(static_cast<int>(ceil_div(from.size(), kCopiedByTask)), [&](int task, int) {
-      const size_t first = task * kCopiedByTask;
-      std::memcpy(to + first, from.data() + first, std::min(kCopiedByTask, from.size() - first));
-    });
+    copy_in_parallel(from, to, kCopiedByTask, pool_);
   }
 
  private:
   ThreadPool pool_;
+  HostedWeights weights_;
   TileMultiplier multiplier_;
   ExpertRunner runner_;
 };
@@ -48,7 +45,7 @@ class CpuExpertHost final : public ExpertHost {
 
 std::unique_ptr<ExpertHost> host_experts(Program& program, const StepLimits& limits, const Kernels& kernels,
                                          int threads) {
-  return std::make_unique<CpuExpertHost>(hosted_ops(program), limits, kernels, threads);
+  return std::make_unique<CpuExpertHost>(program, limits, kernels, threads);
 }
 
 Footprint hosted_experts_footprint(const Program& program, const StepLimits& limits, int threads) {

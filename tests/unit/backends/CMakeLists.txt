@@ -2,6 +2,7 @@ ruddle_test(backends
   SOURCES
     compressed_cache_test.cpp
     cpu_test.cpp
+    expert_host_test.cpp
     harness_test.cpp
     reference_test.cpp
   USES ruddle_cpu ruddle_harness)
