@@ -2,6 +2,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 #include <array>
@@ -10,15 +12,53 @@ namespace ruddle {
 
 #ifdef __x86_64__
 
-CpuFeatures cpu_features() {
-  // The builtin also asks whether the operating system saves the wide registers.
+namespace {
+
+// Bits of XCR0.
+constexpr uint64_t kAvxState = 0x6;       // XMM, and the upper halves of YMM.
+constexpr uint64_t kAvx512State = 0xE0;   // Masks, the upper halves of ZMM, and ZMM16 to 31.
+constexpr uint64_t kTileState = 0x60000;  // The tiles' shapes, and their data.
+
+bool has_all(uint64_t word, uint64_t bits) { return (word & bits) == bits; }
+
+CpuReport read_report() {
+  CpuReport report;
+  unsigned unused = 0;
+  // Each leaves its results alone if the processor lacks the leaf.
+  __get_cpuid(1, &unused, &unused, &report.leaf1_ecx, &unused);
+  __get_cpuid_count(7, 0, &unused, &report.leaf7_ebx, &report.leaf7_ecx, &report.leaf7_edx);
+  if (has_all(report.leaf1_ecx, bit_OSXSAVE)) {  // Or XGETBV is itself illegal.
+    uint32_t low = 0, high = 0;
+    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    report.xcr0 = uint64_t{high} << 32 | low;
+  }
+  return report;
+}
+
+// Linux kills a process that touches a tile without having asked. The answer holds for all its threads.
+bool request_tile_data() {
+  constexpr long kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack.
+  constexpr long kTileData = 18;               // Its bit in XCR0.
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+}  // namespace
+
+CpuFeatures features_of(const CpuReport& report, bool (*request_amx)()) {
   CpuFeatures features;
-  features.avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
-  features.avx512_vnni = features.avx2 && __builtin_cpu_supports("avx512f") &&
-                         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  features.avx2 = has_all(report.leaf1_ecx, bit_AVX | bit_FMA | bit_F16C) &&
+                  has_all(report.leaf7_ebx, bit_AVX2) && has_all(report.xcr0, kAvxState);
+  features.avx512_vnni =
+      features.avx2 && has_all(report.leaf7_ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
+      has_all(report.leaf7_ecx, bit_AVX512VNNI) && has_all(report.xcr0, kAvx512State);
+  features.amx = features.avx512_vnni && has_all(report.leaf7_edx, bit_AMXTILE | bit_AMXINT8) &&
+                 has_all(report.xcr0, kTileState) && request_amx();
   return features;
+}
+
+CpuFeatures cpu_features() {
+  static const CpuFeatures kFeatures = features_of(read_report(), request_tile_data);
+  return kFeatures;
 }
 
 std::string cpu_name() {
@@ -36,6 +76,7 @@ std::string cpu_name() {
 
 #else
 
+CpuFeatures features_of(const CpuReport&, bool (*)()) { return {}; }
 CpuFeatures cpu_features() { return {}; }
 std::string cpu_name() { return "CPU"; }
 

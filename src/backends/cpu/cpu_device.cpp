@@ -18,10 +18,26 @@ struct InstructionSet {
   const cpu::Kernels* kernels;
 };
 
+#ifdef __x86_64__
+const cpu::Kernels& amx_kernels() {
+  static const cpu::Kernels kKernels = [] {
+    cpu::Kernels kernels = cpu::avx512_vnni::kKernels;
+    kernels.multiply_many = [](const cpu::WeightTile& tile, const cpu::ProjectionInput& input, void* panels,
+                               float* products) {
+      if (!cpu::amx::try_multiply_many(tile, input, panels, products))
+        cpu::avx512_vnni::kKernels.multiply_many(tile, input, panels, products);
+    };
+    return kernels;
+  }();
+  return kKernels;
+}
+#endif
+
 std::vector<InstructionSet> supported_sets() {
   std::vector<InstructionSet> sets;
 #ifdef __x86_64__
   const CpuFeatures features = cpu_features();
+  if (features.amx) sets.push_back({"amx", &amx_kernels()});
   if (features.avx512_vnni) sets.push_back({"avx512-vnni", &cpu::avx512_vnni::kKernels});
   if (features.avx2) sets.push_back({"avx2", &cpu::avx2::kKernels});
 #endif

@@ -15,13 +15,13 @@ struct CpuOptions {
   std::string instruction_set;
 };
 
-// The kernels that this machine can run, the fastest first: "avx512-vnni", "avx2", "portable".
+// The kernels that this machine can run, the fastest first: "amx", "avx512-vnni", "avx2", "portable".
 std::vector<std::string> cpu_instruction_sets();
 
 std::unique_ptr<Device> open_cpu_device(const CpuOptions& options = {});
 
 // Serves the program's hosted experts. It may move their weights to memory of its own, and then points the
-// program's at that.
+// program's at that, so they are valid only while the host lives.
 std::unique_ptr<ExpertHost> open_expert_host(Program& program, const StepLimits& limits,
                                              const CpuOptions& options = {});
 // What that takes of host memory. Touches no weight.

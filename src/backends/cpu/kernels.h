@@ -164,5 +164,9 @@ extern const Kernels kKernels;
 namespace avx512_vnni {
 extern const Kernels kKernels;
 }
+namespace amx {
+// As Kernels::multiply_many, but does nothing and returns false for weights that AMX wouldn't speed up.
+bool try_multiply_many(const WeightTile& tile, const ProjectionInput& input, void* panels, float* products);
+}  // namespace amx
 
 }  // namespace ruddle::cpu

@@ -1,29 +1,10 @@
 // Products for many rows, which wait on arithmetic. The weights are first unpacked and transposed into
 // panels, where each lane is a channel. A register tile then multiplies them by broadcast activations.
 #include "backends/cpu/kernels/declarations.h"
-#include "backends/cpu/kernels/unpack.h"
+#include "backends/cpu/kernels/panels.h"
 
 namespace ruddle::cpu::RUDDLE_ISA {
 namespace {
-
-constexpr int kPanelVectors = 2;
-constexpr int kPanelChannels = kPanelVectors * kLanes;
-
-// One channel's stretch as 32-bit words: floats, or else codes, scales and offsets.
-template <class Block>
-constexpr int stretch_words() {
-  if constexpr (Block::kQuantized) {
-    return kStretch / 4 + 2 * kStretchScales<Block>;
-  } else {
-    return kStretchOf<Block>;
-  }
-}
-
-template <class Block>
-struct PanelStretch {
-  static constexpr int kWords = stretch_words<Block>();
-  Words words[kWords][kPanelVectors];
-};
 
 template <class Block>
 RUDDLE_INLINE void unpack_stretch(const Block* blocks, Words* words) {
@@ -62,6 +43,16 @@ void pack_side(const WeightTile& tile, int first_channel, int first_stretch, int
       for (int word = 0; word < kLanes; ++word)
         panel[stretch].words[index * kLanes + word][side] = square[word];
     }
+  }
+}
+
+template <class Block>
+[[gnu::noinline]] void pack_tile(const WeightTile& tile, int first_column, int columns,
+                                 PanelStretch<Block>* panels) {
+  for (int index = 0; index < ceil_div(tile.channels, kPanelChannels) * kPanelVectors; ++index) {
+    pack_side<Block>(
+        tile, index * kLanes, first_column / kStretchOf<Block>, ceil_div(columns, kStretchOf<Block>),
+        panels + index / kPanelVectors * kPanelStretches<PanelStretch<Block>>, index % kPanelVectors);
   }
 }
 
@@ -129,7 +120,7 @@ template <class Block>
     for (; columns > 0; columns -= kStretch, ++panel, ++activations) {
       const int spans = min(columns, kStretch) / Block::kScaleSpan;
 #pragma nounroll
-      for (int span = 0; span < spans; ++span) add_span(*panel, activations, stride, span, sums);
+      for (int span = 0; span < spans; ++span) add_span<Block>(*panel, activations, stride, span, sums);
     }
   } else {
     const float* activations = input.floats + first_column;
@@ -150,20 +141,16 @@ template <class Block>
 template <class Block>
 void multiply_tile(const WeightTile& tile, const ProjectionInput& input, PanelStretch<Block>* panels,
                    float* products) {
-  constexpr int kPanelStretches =
-      kPanelBytes / (kTileChannels / kPanelChannels) / sizeof(PanelStretch<Block>);
-  constexpr int kPanelColumns = kPanelStretches * kStretchOf<Block>;
+  constexpr int kStretches = kPanelStretches<PanelStretch<Block>>;
+  constexpr int kPanelColumns = kStretches * kStretchOf<Block>;
   const int panel_count = ceil_div(tile.channels, kPanelChannels);
   for (int first_column = 0; first_column < tile.columns; first_column += kPanelColumns) {
     const int columns = min(kPanelColumns, tile.columns - first_column);
-    for (int index = 0; index < panel_count * kPanelVectors; ++index) {
-      pack_side(tile, index * kLanes, first_column / kStretchOf<Block>, ceil_div(columns, kStretchOf<Block>),
-                panels + index / kPanelVectors * kPanelStretches, index % kPanelVectors);
-    }
+    pack_tile<Block>(tile, first_column, columns, panels);
     for (int row = 0; row < input.rows; row += kTileRows<Block>) {
       for (int panel = 0; panel < panel_count; ++panel) {
-        multiply_panel(panels + panel * kPanelStretches, rows_of(input, row, kTileRows<Block>), first_column,
-                       columns, products + row * kTileChannels + panel * kPanelChannels);
+        multiply_panel<Block>(panels + panel * kStretches, rows_of(input, row, kTileRows<Block>),
+                              first_column, columns, products + row * kTileChannels + panel * kPanelChannels);
       }
     }
   }
@@ -171,9 +158,15 @@ void multiply_tile(const WeightTile& tile, const ProjectionInput& input, PanelSt
 
 }  // namespace
 
+void pack_panels(const WeightTile& tile, int first_column, int columns, void* panels) {
+  visit_format(tile.type, [&]<class Block>() {
+    pack_tile<Block>(tile, first_column, columns, static_cast<PanelStretch<Block>*>(panels));
+  });
+}
+
 void multiply_many(const WeightTile& tile, const ProjectionInput& input, void* panels, float* products) {
   visit_format(tile.type, [&]<class Block>() {
-    multiply_tile(tile, input, static_cast<PanelStretch<Block>*>(panels), products);
+    multiply_tile<Block>(tile, input, static_cast<PanelStretch<Block>*>(panels), products);
   });
 }
 
