@@ -32,6 +32,7 @@ test    header:gtest/gtest.h         libgtest-dev           gtest-devel
 test    header:gmock/gmock.h         libgmock-dev           gmock-devel
 test    header:rapidcheck.h          librapidcheck-dev      rapidcheck-devel
 test?   header:hip/hip_runtime_api.h libamdhip64-dev        rocm-hip-devel
+test?   command:qemu-x86_64          qemu-user              qemu-user
 python  module:ensurepip             python3-venv           python3
 lint    command:clang-format-22      clang-format-22        /usr/bin/clang-format-22
 lint    command:clang-tidy-22        clang-tidy-22          /usr/bin/clang-tidy-22
