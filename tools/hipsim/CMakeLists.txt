@@ -44,6 +44,7 @@ add_library(hipsim SHARED
   runtime/device_api.cpp
   runtime/kernel_api.cpp
   runtime/memory_api.cpp
+  runtime/pinned_memory.cpp
   runtime/report.cpp
   runtime/runtime.cpp
   runtime/stream.cpp

@@ -42,6 +42,9 @@ TEST(HipHeader, AgreesOnPropertiesAttributesAndErrors) {
   EXPECT_STREQ(hipGetErrorName(hipErrorIllegalAddress), "hipErrorIllegalAddress");
   EXPECT_STREQ(hipGetErrorName(hipErrorInvalidConfiguration), "hipErrorInvalidConfiguration");
   EXPECT_STREQ(hipGetErrorName(hipErrorStreamCaptureUnsupported), "hipErrorStreamCaptureUnsupported");
+  EXPECT_STREQ(hipGetErrorName(hipErrorPeerAccessAlreadyEnabled), "hipErrorPeerAccessAlreadyEnabled");
+  EXPECT_STREQ(hipGetErrorName(hipErrorHostMemoryAlreadyRegistered), "hipErrorHostMemoryAlreadyRegistered");
+  EXPECT_STREQ(hipGetErrorName(hipErrorHostMemoryNotRegistered), "hipErrorHostMemoryNotRegistered");
   hipSimReset();
 }
 

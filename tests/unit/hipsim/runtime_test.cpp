@@ -56,6 +56,41 @@ class Runtime : public Simulator {
     EXPECT_EQ(hipHostMalloc(&pointer, 4 * count, 0), 0);
     return static_cast<uint32_t*>(pointer);
   }
+
+  static size_t free_bytes() {
+    size_t free = 0;
+    size_t total = 0;
+    EXPECT_EQ(hipMemGetInfo(&free, &total), 0);
+    return free;
+  }
+
+  static int can_access(int device, int peer) {
+    int answer = -1;
+    EXPECT_EQ(hipDeviceCanAccessPeer(&answer, device, peer), 0);
+    return answer;
+  }
+
+  static Words after_peer_copy(const Words& words, int from_device, int to_device) {
+    EXPECT_EQ(hipSetDevice(from_device), 0);
+    const void* from = upload(words);
+    EXPECT_EQ(hipStreamSynchronize(nullptr), 0);
+    EXPECT_EQ(hipSetDevice(to_device), 0);
+    void* to = allocate(4 * words.size());
+    EXPECT_EQ(hipMemcpyPeerAsync(to, to_device, from, from_device, 4 * words.size(), nullptr), 0);
+    return download(to, words.size());
+  }
+
+  static std::string report_path() {
+    return testing::TempDir() + "hipsim-report-" + std::to_string(getpid()) + ".json";
+  }
+
+  static nlohmann::json take_report() {
+    hipSimReset();
+    auto report = nlohmann::json::parse(std::ifstream(report_path()));
+    unsetenv("HIPSIM_REPORT");
+    std::remove(report_path().c_str());
+    return report;
+  }
 };
 
 TEST_F(Runtime, DescribesEachCardInBothLayouts) {
@@ -87,6 +122,13 @@ TEST_F(Runtime, ReportsNoCardsAndBadSettings) {
   set("HIPSIM_DEVICES", "gfx1100:lots");
   EXPECT_NE(hipInit(0), 0);
   EXPECT_THAT(hipSimLastMessage(), HasSubstr("HIPSIM_DEVICES has 'lots'"));
+  set("HIPSIM_DEVICES", "gfx1100:link=0K");
+  EXPECT_NE(hipInit(0), 0);
+  EXPECT_THAT(hipSimLastMessage(), HasSubstr("HIPSIM_DEVICES has 'link=0K'"));
+  set("HIPSIM_DEVICES", "gfx1100");
+  set("HIPSIM_PIN_LIMIT", "some");
+  EXPECT_NE(hipInit(0), 0);
+  EXPECT_THAT(hipSimLastMessage(), HasSubstr("HIPSIM_PIN_LIMIT is 'some'"));
 }
 
 TEST_F(Runtime, HipIndexesTheCardsThatRocrLeavesVisible) {
@@ -181,6 +223,137 @@ TEST_F(Runtime, ReadsPinnedMemoryOnlyWhenTheCopyRuns) {
   EXPECT_EQ(download(device, 2), Words({2, 1}));
 }
 
+TEST_F(Runtime, KernelsReadAndWritePinnedMemoryThroughTheHostPointer) {
+  start("gfx1201");
+  constexpr size_t kOutput = 1 << 20;  // beyond the part that is poisoned
+  uint32_t* host = pinned_words(kOutput + 4);
+  for (const uint32_t value : {5, 6}) {
+    ASSERT_EQ(launch("copy", blocks_of(1, 1), {host, host + kOutput, 0}), 0);
+    std::fill_n(host, 4, value);
+    ASSERT_EQ(hipStreamSynchronize(nullptr), 0);
+    EXPECT_EQ(Words(host + kOutput, host + kOutput + 4), Words(4, value));
+  }
+}
+
+TEST_F(Runtime, ARegisteredRangeIsPinnedUntilItIsUnregistered) {
+  set("HIPSIM_REPORT", report_path());
+  start("gfx1201");
+  Words host(4, 1);
+  auto* device = static_cast<uint32_t*>(allocate(8));
+  ASSERT_EQ(hipHostRegister(host.data(), 16, 0), 0);
+  ASSERT_EQ(hipMemcpyHtoDAsync(device, &host[3], 4, nullptr), 0);
+  ASSERT_EQ(hipMemcpyDtoHAsync(host.data(), device, 4, nullptr), 0);
+  host[3] = 2;
+  ASSERT_EQ(hipHostUnregister(host.data()), 0);
+  EXPECT_EQ(host[0], 2);
+  ASSERT_EQ(hipMemcpyHtoDAsync(device + 1, &host[3], 4, nullptr), 0);
+  host[3] = 3;
+  EXPECT_EQ(download(device, 2), Words({2, 2}));
+
+  const nlohmann::json report = take_report();
+  EXPECT_EQ(report.at("peak_pinned_bytes"), 16);
+  EXPECT_EQ(report.at("devices").at(0).at("uploads").at(0).at("pinned"), true);
+  EXPECT_EQ(report.at("devices").at(0).at("uploads").at(1).at("pinned"), false);
+}
+
+TEST_F(Runtime, RefusesMisuseOfRegisteredRanges) {
+  start("gfx1201");
+  Words host(12);
+  void* device = allocate(32);
+  ASSERT_EQ(hipHostRegister(&host[4], 16, 0), 0);
+  EXPECT_EQ(hipHostRegister(&host[7], 8, 0), 712);
+  EXPECT_EQ(hipHostRegister(&host[3], 8, 0), 712);
+  EXPECT_EQ(hipHostRegister(host.data(), 48, 0), 712);
+  EXPECT_EQ(hipHostRegister(pinned_words(1), 4, 0), 712);
+  EXPECT_EQ(hipHostRegister(device, 4, 0), 1);
+  EXPECT_EQ(hipHostRegister(host.data(), 0, 0), 1);
+  EXPECT_EQ(hipHostUnregister(host.data()), 713);
+  EXPECT_EQ(hipHostUnregister(&host[5]), 713);
+  EXPECT_EQ(hipHostRegister(host.data(), 16, 0), 0);
+  EXPECT_EQ(hipHostRegister(&host[8], 16, 0), 0);
+  EXPECT_EQ(hipMemcpyHtoDAsync(device, &host[7], 5, nullptr), 1);  // though the next range is registered too
+  EXPECT_THAT(hipSimLastMessage(), HasSubstr("run past the end"));
+  EXPECT_EQ(hipMemcpyDtoHAsync(&host[7], device, 5, nullptr), 1);
+}
+
+TEST_F(Runtime, ACopyFaultsIfItsRangeIsUnregisteredFirst) {
+  start("gfx1201", ",gfx1100");
+  uint32_t host = 1;
+  ASSERT_EQ(hipHostRegister(&host, 4, 0), 0);
+  ASSERT_EQ(hipSetDevice(1), 0);
+  ASSERT_EQ(hipMemcpyHtoDAsync(allocate(4), &host, 4, nullptr), 0);
+  ASSERT_EQ(hipHostUnregister(&host), 0);
+  EXPECT_EQ(hipStreamSynchronize(nullptr), kIllegalAddress);
+}
+
+TEST_F(Runtime, ThePinLimitCoversBothKindsAndLeavesTheCardUsable) {
+  set("HIPSIM_PIN_LIMIT", "8K");
+  start("gfx1201");
+  Words host(2048);
+  void* allocated = pinned_words(1024);
+  void* more = nullptr;
+  EXPECT_EQ(hipHostRegister(host.data(), 4097, 0), 2);
+  EXPECT_EQ(hipHostRegister(host.data(), 4096, 0), 0);
+  EXPECT_EQ(hipHostMalloc(&more, 1, 0), 2);
+  EXPECT_EQ(run("copy", blocks_of(1, 1), {1, 2, 3, 4}, 4), Words({1, 2, 3, 4}));
+  ASSERT_EQ(hipHostFree(allocated), 0);
+  ASSERT_EQ(hipHostUnregister(host.data()), 0);
+  EXPECT_EQ(hipHostMalloc(&more, 8192, 0), 0);
+}
+
+TEST_F(Runtime, EnablesPeerAccessOnceInEachDirection) {
+  set("HIPSIM_DEVICES", "gfx1100,gfx1201:badpeer,gfx1100:nopeer");
+  EXPECT_THAT(
+      (std::array{can_access(0, 1), can_access(1, 0), can_access(0, 0), can_access(0, 2), can_access(2, 0)}),
+      ElementsAre(1, 1, 0, 0, 0));
+  EXPECT_EQ(hipDeviceEnablePeerAccess(1, 1), 1);
+  EXPECT_EQ(hipDeviceEnablePeerAccess(1, 0), 0);
+  EXPECT_EQ(hipDeviceEnablePeerAccess(1, 0), 704);
+  for (const int peer : {0, 2, 3}) EXPECT_EQ(hipDeviceEnablePeerAccess(peer, 0), 101);
+  ASSERT_EQ(hipSetDevice(1), 0);
+  EXPECT_EQ(hipDeviceEnablePeerAccess(0, 0), 0);
+}
+
+TEST_F(Runtime, OnlyPeerCopiesIntoABadCardGoWrong) {
+  set("HIPSIM_DEVICES", "gfx1100,gfx1201:badpeer,gfx1100:nopeer");
+  const Words words = random_words(3000);
+  EXPECT_NE(after_peer_copy(words, 0, 1), words);
+  EXPECT_EQ(after_peer_copy(words, 1, 0), words);
+  EXPECT_EQ(after_peer_copy(words, 0, 2), words);
+  EXPECT_EQ(hipMemcpyPeerAsync(allocate(4), 2, allocate(4), 0, 4, nullptr), 1);
+  EXPECT_EQ(hipMemcpyPeerAsync(allocate(4), 3, allocate(4), 2, 4, nullptr), 101);
+}
+
+// Only a lower bound, which a busy machine can't break.
+TEST_F(Runtime, UploadsAreNoFasterThanTheLink) {
+  start("gfx1100", ":link=400K");
+  void* events[2] = {};
+  for (void*& event : events) ASSERT_EQ(hipEventCreateWithFlags(&event, 0), 0);
+  ASSERT_EQ(hipEventRecord(events[0], nullptr), 0);
+  ASSERT_EQ(hipMemcpyHtoDAsync(upload(Words(1024)), pinned_words(1024), 4096, nullptr), 0);
+  ASSERT_EQ(hipEventRecord(events[1], nullptr), 0);
+  ASSERT_EQ(hipEventSynchronize(events[1]), 0);
+  float milliseconds = 0;
+  ASSERT_EQ(hipEventElapsedTime(&milliseconds, events[0], events[1]), 0);
+  EXPECT_GE(milliseconds, 20);
+}
+
+TEST_F(Runtime, SpilledAllocationsLeaveTheFreeFigureAlone) {
+  set("HIPSIM_REPORT", report_path());
+  start("gfx1100", ":8G:spill=2G");
+  allocate(2 * kGiB);
+  void* last_on_card = allocate(kGiB);
+  void* spilled = allocate(6 * kGiB);
+  EXPECT_EQ(free_bytes(), 5 * kGiB);
+  EXPECT_EQ(run("copy", blocks_of(1, 1), {1, 2, 3, 4}, 4), Words({1, 2, 3, 4}));
+  ASSERT_EQ(hipFree(spilled), 0);
+  EXPECT_EQ(free_bytes(), 5 * kGiB);
+  ASSERT_EQ(hipFree(last_on_card), 0);
+  allocate(2 * kGiB);
+  EXPECT_EQ(free_bytes(), 4 * kGiB);
+  EXPECT_EQ(take_report().at("devices").at(0).at("peak_spilled_bytes"), 6 * kGiB + 32);
+}
+
 TEST_F(Runtime, AnEventRunsOnlyTheWorkBeforeIt) {
   start("gfx1201");
   void* stream = create_stream();
@@ -255,13 +428,10 @@ TEST_F(Runtime, SkipsOnlyTheChosenKernel) {
 }
 
 TEST_F(Runtime, ReportsInstructionsBytesAndCalls) {
-  const std::string path = testing::TempDir() + "hipsim-report-" + std::to_string(getpid()) + ".json";
-  set("HIPSIM_REPORT", path);
+  set("HIPSIM_REPORT", report_path());
   start("gfx1100", ",gfx1036");
   run("copy", blocks_of(2, 64), random_words(512), 512);
-  hipSimReset();
-  const auto report = nlohmann::json::parse(std::ifstream(path));
-  std::remove(path.c_str());
+  const nlohmann::json report = take_report();
 
   const nlohmann::json& kernel = report.at("kernels").at(0);
   EXPECT_EQ(kernel.at("name"), "copy");

@@ -28,6 +28,13 @@ int hipMemGetInfo(size_t* free, size_t* total);
 int hipMalloc(void** pointer, size_t bytes);
 int hipFree(void* pointer);
 int hipHostMalloc(void** pointer, size_t bytes, unsigned flags);
+int hipHostFree(void* pointer);
+int hipHostRegister(void* pointer, size_t bytes, unsigned flags);
+int hipHostUnregister(void* pointer);
+int hipDeviceCanAccessPeer(int* can_access, int device, int peer);
+int hipDeviceEnablePeerAccess(int peer, unsigned flags);
+int hipMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, size_t bytes,
+                       void* stream);
 int hipMemcpyHtoDAsync(void* to, const void* from, size_t bytes, void* stream);
 int hipMemcpyDtoHAsync(void* to, const void* from, size_t bytes, void* stream);
 int hipMemsetD8Async(void* to, unsigned char value, size_t bytes, void* stream);
@@ -37,6 +44,7 @@ int hipEventCreateWithFlags(void** event, unsigned flags);
 int hipEventRecord(void* event, void* stream);
 int hipEventQuery(void* event);
 int hipEventSynchronize(void* event);
+int hipEventElapsedTime(float* milliseconds, void* start, void* stop);
 int hipModuleLoadData(void** module, const void* image);
 int hipModuleGetFunction(void** function, void* module, const char* name);
 int hipModuleLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
@@ -83,9 +91,9 @@ class Simulator : public testing::Test {
   void SetUp() override { TearDown(); }
   void TearDown() override {
     hipSimReset();
-    for (const char* variable : {"HIPSIM_FAIL", "HIPSIM_REPORT", "HIPSIM_BRANCH_LIMIT", "HIP_VISIBLE_DEVICES",
-                                 "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION",
-                                 "HSA_OVERRIDE_GFX_VERSION_2"}) {
+    for (const char* variable : {"HIPSIM_FAIL", "HIPSIM_REPORT", "HIPSIM_BRANCH_LIMIT", "HIPSIM_PIN_LIMIT",
+                                 "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES",
+                                 "HSA_OVERRIDE_GFX_VERSION", "HSA_OVERRIDE_GFX_VERSION_2"}) {
       unsetenv(variable);
     }
   }

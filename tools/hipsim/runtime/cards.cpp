@@ -19,13 +19,10 @@ namespace {
       field);
 }
 
-// "512M" or "62.47G".
-uint64_t parse_size(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  const size_t unit = text.end() - end == 1 ? std::string_view("KMGT").find(*end) : std::string_view::npos;
-  if (error != std::errc() || unit == std::string_view::npos || !(number >= 0 && number < 1e6)) refuse(text);
-  return static_cast<uint64_t>(number * static_cast<double>(kKiB << (10 * unit)));
+uint64_t required_size(std::string_view text) {
+  const auto size = parse_size(text);
+  if (!size) refuse(text);
+  return *size;
 }
 
 void apply_setting(Card& card, std::string_view field) {
@@ -36,6 +33,13 @@ void apply_setting(Card& card, std::string_view field) {
     card.integrated = field == "integrated";
   } else if (field == "overcommit") {
     card.overcommits = true;
+  } else if (field == "nopeer" || field == "badpeer") {
+    card.peers = field == "nopeer" ? Card::Peers::kAbsent : Card::Peers::kCorrupt;
+  } else if (strip_prefix(value, "link=")) {
+    card.link_bytes_per_second = required_size(value);
+    if (card.link_bytes_per_second == 0) refuse(field);
+  } else if (strip_prefix(value, "spill=")) {
+    card.spill_bytes = required_size(value);
   } else if (field == "wrong") {
     card.wrong_kernels = "";
   } else if (strip_prefix(value, "wrong=")) {
@@ -45,7 +49,7 @@ void apply_setting(Card& card, std::string_view field) {
   } else if (strip_prefix(value, "skip=")) {
     card.skipped_kernels.emplace(value);
   } else if (strip_prefix(value, "free=")) {
-    card.reported_free_bytes = parse_size(value);
+    card.reported_free_bytes = required_size(value);
   } else if (strip_prefix(value, "cus=")) {
     card.compute_units = parse_integer(value).value_or(0);
     if (card.compute_units <= 0) refuse(field);
@@ -53,7 +57,7 @@ void apply_setting(Card& card, std::string_view field) {
     card.silicon = card.accepted = find_target(value);
     if (!card.silicon) refuse(field);
   } else {
-    card.memory_bytes = parse_size(field);
+    card.memory_bytes = required_size(field);
   }
 }
 
@@ -110,6 +114,15 @@ std::vector<Card> filter(const std::vector<Card>& cards, const char* list) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> parse_size(std::string_view text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  const size_t unit = text.end() - end == 1 ? std::string_view("KMGT").find(*end) : std::string_view::npos;
+  if (error != std::errc() || unit == std::string_view::npos || !(number >= 0 && number < 1e6))
+    return std::nullopt;
+  return static_cast<uint64_t>(number * static_cast<double>(kKiB << (10 * unit)));
+}
 
 int Card::wave_size() const {
   if (silicon) return silicon->wave_size();

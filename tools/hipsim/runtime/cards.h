@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "machine/target.h"
@@ -12,6 +13,8 @@ namespace ruddle::hipsim {
 
 // One entry of HIPSIM_DEVICES.
 struct Card {
+  enum class Peers { kWork, kAbsent, kCorrupt };
+
   int position;            // in that list
   std::string target;      // as reported, so after any override
   std::string features;    // such as ":sramecc+:xnack-"
@@ -25,6 +28,9 @@ struct Card {
   std::set<std::string> skipped_kernels;
   bool overcommits = false;                  // allocations never fail, as on Windows
   std::optional<std::string> wrong_kernels;  // what the names of those that it gets wrong start with
+  Peers peers = Peers::kWork;
+  std::optional<uint64_t> link_bytes_per_second;
+  std::optional<uint64_t> spill_bytes;  // once it holds more, allocations go to system memory
 
   int wave_size() const;
   // HIP counts an RDNA card's work-group processors, each of two compute units.
@@ -33,6 +39,9 @@ struct Card {
   // 16 hexadecimal digits; the visibility variables take them after "GPU-".
   std::string uuid() const;
 };
+
+// "512M" or "62.47G". Empty for anything else.
+std::optional<uint64_t> parse_size(std::string_view text);
 
 // The cards that the environment describes and leaves visible, in HIP's order.
 std::vector<Card> visible_cards();

@@ -71,6 +71,12 @@ void fill_properties(char* bytes, const Card& card, Layout layout) {
   }
 }
 
+bool are_peers(Runtime& runtime, int device, int peer) {
+  const Card& first = runtime.device(device).card;
+  const Card& second = runtime.device(peer).card;
+  return device != peer && first.peers != Card::Peers::kAbsent && second.peers != Card::Peers::kAbsent;
+}
+
 struct ErrorText {
   Status status;
   const char* name;
@@ -95,6 +101,11 @@ constexpr ErrorText kErrorTexts[] = {
     {Status::kNotReady, "hipErrorNotReady", "device not ready"},
     {Status::kIllegalAddress, "hipErrorIllegalAddress", "an illegal memory access was encountered"},
     {Status::kLaunchTimeOut, "hipErrorLaunchTimeOut", "the launch timed out and was terminated"},
+    {Status::kPeerAccessAlreadyEnabled, "hipErrorPeerAccessAlreadyEnabled", "peer access is already enabled"},
+    {Status::kHostMemoryAlreadyRegistered, "hipErrorHostMemoryAlreadyRegistered",
+     "part or all of the requested memory range is already mapped"},
+    {Status::kHostMemoryNotRegistered, "hipErrorHostMemoryNotRegistered",
+     "pointer does not correspond to a registered memory region"},
     {Status::kLaunchFailure, "hipErrorLaunchFailure", "unspecified launch failure"},
     {Status::kCaptureUnsupported, "hipErrorStreamCaptureUnsupported",
      "operation not permitted when stream is capturing"},
@@ -179,6 +190,21 @@ HIPSIM_API Status hipDeviceGetUuid(char* uuid, int device) {
 HIPSIM_API Status hipDeviceGetName(char* text, int room, int device) {
   return api_call(__func__,
                   [&](Runtime& runtime) { copy_text(text, room, runtime.device(device).card.name); });
+}
+
+HIPSIM_API Status hipDeviceCanAccessPeer(int* can_access, int device, int peer) {
+  return api_call(__func__, [&](Runtime& runtime) { output(can_access) = are_peers(runtime, device, peer); });
+}
+
+HIPSIM_API Status hipDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return api_call(__func__, [&](Runtime& runtime) {
+    const int device = runtime.usable_device();
+    if (flags != 0) fault(Status::kInvalidValue, "the flags are {}, and must be 0", flags);
+    if (!are_peers(runtime, device, peer))
+      fault(Status::kInvalidDevice, "card {} has no peer access to card {}", device, peer);
+    if (!runtime.device(device).enabled_peers.insert(peer).second)
+      fault(Status::kPeerAccessAlreadyEnabled, "card {} already has access to card {}", device, peer);
+  });
 }
 
 HIPSIM_API Status hipDeviceTotalMem(size_t* bytes, int device) {

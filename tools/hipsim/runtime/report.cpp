@@ -56,6 +56,7 @@ json describe(const Device& device) {
           {"allocations", device.allocations},
           {"largest_allocation", device.largest_allocation},
           {"peak_bytes", device.peak_bytes},
+          {"peak_spilled_bytes", device.peak_spilled_bytes},
           {"bytes_at_exit", device.used_bytes},
           {"streams", device.streams_created},
           {"error", static_cast<int>(device.lost)},
@@ -65,7 +66,7 @@ json describe(const Device& device) {
 
 json make_report(const Runtime& runtime) {
   json report = {{"version", kReportVersion},
-                 {"peak_pinned_bytes", runtime.peak_pinned_bytes},
+                 {"peak_pinned_bytes", runtime.pinned.peak_bytes()},
                  {"devices", json::array()},
                  {"kernels", json::array()}};
   for (const Device& device : runtime.devices) report["devices"].push_back(describe(device));

@@ -39,7 +39,7 @@ PlannedFailure parse_failure(std::string_view entry) {
   const std::vector<std::string_view> sides = split(entry, '=');
   std::vector<std::string_view> parts = split(sides[0], '@');
   PlannedFailure failure{std::string(parts[0])};
-  if (parts[0].ends_with("Malloc")) failure.status = Status::kOutOfMemory;
+  if (parts[0].ends_with("Malloc") || parts[0] == "hipHostRegister") failure.status = Status::kOutOfMemory;
   if (sides.size() > 1) failure.status = static_cast<Status>(number(sides[1]));
   if (parts.size() > 1) {
     const bool onwards = strip_suffix(parts[1], "+");
@@ -51,7 +51,8 @@ PlannedFailure parse_failure(std::string_view entry) {
 
 // A real runtime gives these in ordinary use, so they aren't printed.
 bool is_routine(Status status) {
-  return status == Status::kNotReady || status == Status::kNoDevice || status == Status::kOutOfMemory;
+  return status == Status::kNotReady || status == Status::kNoDevice || status == Status::kOutOfMemory ||
+         status == Status::kPeerAccessAlreadyEnabled;
 }
 
 class Library {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "machine/fault.h"
 #include "machine/kernel.h"
 #include "runtime/cards.h"
+#include "runtime/pinned_memory.h"
 #include "runtime/stream.h"
 
 // Marks a function of the library's interface.
@@ -29,7 +31,12 @@ struct Device {
   std::shared_ptr<Stream> null_stream;
   Status lost = Status::kSuccess;  // after a fault in queued work, every later use of the card gives this
 
+  std::set<int> enabled_peers;
+  std::set<uint64_t> spilled_addresses;
+
   uint64_t used_bytes = 0;
+  uint64_t spilled_bytes = 0;  // the part of used_bytes that lies in system memory
+  uint64_t peak_spilled_bytes = 0;
   uint64_t peak_bytes = 0;
   uint64_t allocations = 0;
   uint64_t largest_allocation = 0;
@@ -113,8 +120,7 @@ struct Runtime {
   Handles<Graph> graphs{"graph"};
   Handles<Graph> executable_graphs{"executable graph"};
   std::vector<std::shared_ptr<Kernel>> used_kernels;
-  uint64_t pinned_bytes = 0;
-  uint64_t peak_pinned_bytes = 0;
+  PinnedMemory pinned;
 
   std::string report_path;  // empty for no report
   uint64_t seed;
