@@ -3,7 +3,8 @@
 #include <gtest/gtest.h>
 
 #if __has_include(<hip/hip_runtime_api.h>)
-#define __HIP_PLATFORM_AMD__  // NOLINT(bugprone-reserved-identifier): HIP's own switch
+// NOLINTNEXTLINE(bugprone-reserved-identifier,clang-diagnostic-reserved-macro-identifier): HIP's own switch
+#define __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>
 
 extern "C" void hipSimReset();
