@@ -93,4 +93,32 @@ void release_mapped_pages(std::span<const std::byte> bytes) {
   madvise(reinterpret_cast<void*>(first_page), end - first_page, MADV_DONTNEED);
 }
 
+MappedFile MappedFile::blank(Path name, size_t size) {
+  MappedFile file;
+  file.path_ = std::move(name);
+  if (size == 0) return file;
+  // No overcommit policy counts memory that can't be written.
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) {
+    fail("can't reserve addresses for the {} of {}: {}; raise `ulimit -v`", format_bytes(size),
+         file.path_.string(), last_system_error());
+  }
+  file.data_ = {static_cast<std::byte*>(address), Unmap{size}};
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  const std::scoped_lock lock(releasable().mutex);
+  releasable().end_by_start[start] = start + size;
+  return file;
+}
+
+void MappedFile::fill_blank(size_t offset, std::span<const std::byte> contents) {
+  RUDDLE_INVARIANT(offset <= bytes().size() && contents.size() <= bytes().size() - offset);
+  if (contents.empty()) return;
+  const size_t lead = offset % sysconf(_SC_PAGESIZE);
+  if (mprotect(data_.get() + offset - lead, lead + contents.size(), PROT_READ | PROT_WRITE) != 0) {
+    fail("can't hold {} of {}: {}; free some memory", format_bytes(contents.size()), path_.string(),
+         last_system_error());
+  }
+  std::ranges::copy(contents, data_.get() + offset);
+}
+
 }  // namespace ruddle

@@ -59,18 +59,47 @@ void refuse_to_overwrite_source(const Path& folder, const Path& output) {
   }
 }
 
-void write_gguf(const Path& output, const Metadata& metadata, std::span<const TensorConversion> conversions,
-                int threads) {
-  std::vector<GgufWriter::Tensor> targets;
-  uint64_t bytes = 0;
-  for (const TensorConversion& conversion : conversions) {
-    targets.push_back(conversion.target);
-    bytes += conversion.target.bytes();
+// All that follows from the config and the tensors' shapes.
+struct Conversion {
+  Conversion(ModelConfig& config, const Safetensors& checkpoint, std::optional<WeightType> wanted,
+             const std::string& name) {
+    const SafetensorMap sources = without_tied_copy(checkpoint.tensors(), config);
+    const Safetensor& embedding = required_tensor(sources, kEmbeddingSource);
+    type = wanted.value_or(embedding.dtype == "BF16" ? WeightType::kBF16 : WeightType::kF16);
+
+    Metadata& metadata = config.metadata;
+    sizes =
+        read_hyperparameters(metadata, *config.family, embedding.shape.empty() ? 0 : embedding.shape.front());
+    tensors = plan_tensors(sources, config, sizes, type);
+    if (config.llama3_scaling) {
+      divisors = llama3_divisors(sizes.rope, *config.llama3_scaling);
+      tensors.push_back(rope_divisors_tensor(divisors));
+    }
+    metadata.set("general.name", MetadataValue::string(name));
+    metadata.set("general.file_type", MetadataValue::integer(*file_type_id(weight_format(type).name)));
+    metadata.set("general.quantization_version", MetadataValue::integer(kQuantizationVersion));
   }
-  GgufWriter writer(output, metadata, targets);
+
+  std::vector<GgufWriter::Tensor> targets() const {
+    std::vector<GgufWriter::Tensor> all;
+    all.reserve(tensors.size());
+    for (const TensorConversion& tensor : tensors) all.push_back(tensor.target);
+    return all;
+  }
+
+  WeightType type;
+  Hyperparameters sizes;
+  std::vector<float> divisors;
+  std::vector<TensorConversion> tensors;
+};
+
+void write_gguf(const Path& output, const Metadata& metadata, const Conversion& conversion, int threads) {
+  uint64_t bytes = 0;
+  for (const TensorConversion& tensor : conversion.tensors) bytes += tensor.target.bytes();
+  GgufWriter writer(output, metadata, conversion.targets());
   ProgressBar progress("converting", bytes);
   TensorEncoder encoder(writer, threads, progress);
-  for (const TensorConversion& conversion : conversions) encoder.write(conversion);
+  for (const TensorConversion& tensor : conversion.tensors) encoder.write(tensor);
   writer.commit();
 }
 
@@ -80,31 +109,20 @@ void convert_checkpoint(const Path& folder, const Path& output, const ConvertOpt
   refuse_to_overwrite_source(folder, output);
   ModelConfig config = read_model_config(folder);
   const Safetensors checkpoint(folder);
-  const SafetensorMap sources = without_tied_copy(checkpoint.tensors(), config);
-  const Safetensor& embedding = required_tensor(sources, kEmbeddingSource);
-  const WeightType type =
-      options.type.value_or(embedding.dtype == "BF16" ? WeightType::kBF16 : WeightType::kF16);
-
-  Metadata& metadata = config.metadata;
-  const Hyperparameters sizes =
-      read_hyperparameters(metadata, *config.family, embedding.shape.empty() ? 0 : embedding.shape.front());
-  std::vector<TensorConversion> conversions = plan_tensors(sources, config, sizes, type);
-  std::vector<float> divisors;
-  if (config.llama3_scaling) {
-    divisors = llama3_divisors(sizes.rope, *config.llama3_scaling);
-    conversions.push_back(rope_divisors_tensor(divisors));
-  }
-
   const std::string name = options.name.empty() ? checkpoint_name(folder) : options.name;
-  metadata.set("general.name", MetadataValue::string(name));
-  metadata.set("general.file_type", MetadataValue::integer(*file_type_id(weight_format(type).name)));
-  metadata.set("general.quantization_version", MetadataValue::integer(kQuantizationVersion));
-  add_tokenizer(folder, config.json, sizes.vocabulary, metadata);
-  add_chat_templates(folder, metadata);
-  add_sampling_defaults(folder, metadata);
+  const Conversion conversion(config, checkpoint, options.type, name);
+  add_tokenizer(folder, config.json, conversion.sizes.vocabulary, config.metadata);
+  add_chat_templates(folder, config.metadata);
+  add_sampling_defaults(folder, config.metadata);
 
-  log_info("converting {} to {}", printable(name), weight_format(type).name);
-  write_gguf(output, metadata, conversions, options.threads);
+  log_info("converting {} to {}", printable(name), weight_format(conversion.type).name);
+  write_gguf(output, config.metadata, conversion, options.threads);
+}
+
+GgufLayout converted_layout(ModelConfig config, const Safetensors& checkpoint,
+                            const ConvertOptions& options) {
+  const Conversion conversion(config, checkpoint, options.type, options.name);
+  return lay_out_gguf(config.metadata, conversion.targets());
 }
 
 std::optional<WeightType> parse_conversion_type(std::string_view name) {

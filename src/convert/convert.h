@@ -7,9 +7,13 @@
 #include <vector>
 
 #include "base/file.h"
+#include "formats/gguf_writer.h"
 #include "quant/weight_type.h"
 
 namespace ruddle {
+
+class Safetensors;
+struct ModelConfig;
 
 // Raised whenever the same folder would convert to a different file, so that stored conversions are redone.
 inline constexpr int kConverterVersion = 1;
@@ -22,6 +26,8 @@ struct ConvertOptions {
 };
 
 void convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options);
+// What that would write, less the tokenizer and templates. The checkpoint's weights may be blank.
+GgufLayout converted_layout(ModelConfig config, const Safetensors& checkpoint, const ConvertOptions& options);
 
 // In any letter case. Empty for a name that isn't in conversion_type_names().
 std::optional<WeightType> parse_conversion_type(std::string_view name);

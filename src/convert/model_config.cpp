@@ -246,7 +246,10 @@ ModelConfig read_model_config(const Path& folder) {
     }
     fail("{} has no config.json; name a model's Hugging Face folder", folder.string());
   }
-  const JsonValue json = JsonValue::read(folder / "config.json");
+  return parse_model_config(JsonValue::read(folder / "config.json"));
+}
+
+ModelConfig parse_model_config(const JsonValue& json) {
   return Translator(json, find_model_type(json["model_type"].string())).translate();
 }
 

@@ -27,5 +27,6 @@ struct ModelConfig {
 
 // Fails on a model that Ruddle would not run as transformers does. Needs no other file of the folder.
 ModelConfig read_model_config(const Path& folder);
+ModelConfig parse_model_config(const JsonValue& json);
 
 }  // namespace ruddle

@@ -56,26 +56,39 @@ uint64_t GgufTensor::elements() const {
 Gguf::Gguf(const Path& path, const GgufOptions& options) {
   std::error_code error;
   const auto shards = list_shards(std::filesystem::is_directory(path, error) ? only_model_in(path) : path);
-  for (size_t i = 0; i < shards.size(); ++i) {
-    const MappedFile& file = files_.emplace_back(shards[i], options.mapping);
-    GgufHeader header = parse_gguf(file.bytes(), file.path().string());
-    // Some tools merge shards but keep the split keys. Such a file has all the tensors that they promise.
-    const bool merged =
-        shards.size() == 1 && header.metadata.integer("split.tensors.count") == std::ssize(header.tensors);
-    if (!merged) check_place(header.metadata, file.path(), i, std::ssize(shards));
-    if (i == 0) {
-      version_ = header.version;
-      metadata_ = std::move(header.metadata);
-    }
-    add_tensors(std::move(header.tensors));
+  for (const Path& shard : shards) add_shard(MappedFile(shard, options.mapping), shards.size());
+  finish(options.overrides);
+}
+
+Gguf::Gguf(std::vector<MappedFile> shards, std::span<const std::string> overrides) {
+  RUDDLE_INVARIANT(!shards.empty());
+  for (MappedFile& shard : shards) add_shard(std::move(shard), shards.size());
+  finish(overrides);
+}
+
+void Gguf::add_shard(MappedFile shard, size_t count) {
+  const size_t index = files_.size();
+  const MappedFile& file = files_.emplace_back(std::move(shard));
+  GgufHeader header = parse_gguf(file.bytes(), file.path().string());
+  // Some tools merge shards but keep the split keys. Such a file has all the tensors that they promise.
+  const bool merged =
+      count == 1 && header.metadata.integer("split.tensors.count") == std::ssize(header.tensors);
+  if (!merged) check_place(header.metadata, file.path(), index, count);
+  if (index == 0) {
+    version_ = header.version;
+    metadata_ = std::move(header.metadata);
   }
+  add_tensors(std::move(header.tensors));
+}
+
+void Gguf::finish(std::span<const std::string> overrides) {
   const int64_t promised = metadata_.integer("split.tensors.count").value_or(0);
-  if (shards.size() > 1 && promised != std::ssize(tensors_)) {
-    fail("the shards of {} hold {} tensors, not {}; download them all again from one source",
-         shards.front().string(), tensors_.size(), promised);
+  if (files_.size() > 1 && promised != std::ssize(tensors_)) {
+    fail("the shards of {} hold {} tensors, not {}; download them all again from one source", path().string(),
+         tensors_.size(), promised);
   }
   for (const char* key : {"split.no", "split.count", "split.tensors.count"}) metadata_.erase(key);
-  for (const std::string& assignment : options.overrides) metadata_.apply_override(assignment);
+  for (const std::string& assignment : overrides) metadata_.apply_override(assignment);
 }
 
 void Gguf::add_tensors(std::vector<GgufTensor> tensors) {

@@ -33,6 +33,8 @@ class Gguf {
  public:
   // `path` is a file, any of its shards, or a folder that holds one model.
   explicit Gguf(const Path& path, const GgufOptions& options = {});
+  // From all the shards, in order.
+  Gguf(std::vector<MappedFile> shards, std::span<const std::string> overrides);
 
   const Path& path() const { return files_.front().path(); }  // Of the first shard.
   std::span<const MappedFile> files() const { return files_; }
@@ -43,6 +45,8 @@ class Gguf {
   const GgufTensor* find_tensor(std::string_view name) const;
 
  private:
+  void add_shard(MappedFile shard, size_t count);
+  void finish(std::span<const std::string> overrides);
   void add_tensors(std::vector<GgufTensor> tensors);
 
   std::vector<MappedFile> files_;

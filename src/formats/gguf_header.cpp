@@ -25,6 +25,11 @@ constexpr uint64_t kMaxTensorElements = uint64_t{1} << 40;
 constexpr uint64_t kMaxTensorOffset = uint64_t{1} << 50;
 constexpr int64_t kMaxAlignment = 1 << 20;
 
+class HeaderCutShort : public Error {
+ public:
+  using Error::Error;
+};
+
 struct TensorEntry {
   GgufTensor tensor;
   uint64_t offset = 0;  // From the start of the data.
@@ -47,6 +52,20 @@ class Parser {
 
   GgufHeader parse() {
     GgufHeader header;
+    std::vector<TensorEntry> entries = read_header(header);
+    if (!entries.empty()) locate_data(entries, alignment(header.metadata));
+    for (TensorEntry& entry : entries) header.tensors.push_back(std::move(entry.tensor));
+    return header;
+  }
+
+  uint64_t measure() {
+    GgufHeader header;
+    read_header(header);
+    return position_;
+  }
+
+ private:
+  std::vector<TensorEntry> read_header(GgufHeader& header) {
     header.version = read_version();
     const uint64_t tensor_count = read_count(kMaxTensors, "tensors");
     const uint64_t key_count = read_count(kMaxKeys, "metadata keys");
@@ -57,12 +76,9 @@ class Parser {
     }
     std::vector<TensorEntry> entries;
     while (entries.size() < tensor_count) entries.push_back(read_tensor_entry());
-    if (!entries.empty()) locate_data(entries, alignment(header.metadata));
-    for (TensorEntry& entry : entries) header.tensors.push_back(std::move(entry.tensor));
-    return header;
+    return entries;
   }
 
- private:
   template <class... Args>
   [[noreturn]] void corrupt(fmt::format_string<Args...> format, Args&&... args) const {
     fail("{} is corrupt: {}; download or convert it again", name_,
@@ -72,8 +88,9 @@ class Parser {
   void require_header_bytes(uint64_t count) const {
     if (position_ + count > kMaxHeaderBytes) corrupt("its header is over the limit of 1 GiB");
     if (position_ + count > file_.size()) {
-      fail("{} is cut short in its header: expected at least {} bytes, found {}; download it again", name_,
-           position_ + count, file_.size());
+      throw HeaderCutShort(fmt::format(
+          "{} is cut short in its header: expected at least {} bytes, found {}; download it again", name_,
+          position_ + count, file_.size()));
     }
   }
 
@@ -245,6 +262,14 @@ class Parser {
 
 GgufHeader parse_gguf(std::span<const std::byte> file, std::string_view name) {
   return Parser(file, name).parse();
+}
+
+std::optional<uint64_t> gguf_header_size(std::span<const std::byte> start, std::string_view name) {
+  try {
+    return Parser(start, name).measure();
+  } catch (const HeaderCutShort&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace ruddle

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,8 @@ struct GgufHeader {
 
 // `name` is for messages.
 GgufHeader parse_gguf(std::span<const std::byte> file, std::string_view name);
+// From the start of a file. Empty if the header goes on beyond that.
+std::optional<uint64_t> gguf_header_size(std::span<const std::byte> start, std::string_view name);
 
 // Calls visitor.operator()<Stored>() with the C++ type in which a number of `type` is stored.
 template <class Visitor>

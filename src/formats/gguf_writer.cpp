@@ -49,8 +49,7 @@ uint64_t GgufWriter::Tensor::bytes() const {
   return std::accumulate(shape.begin() + 1, shape.end(), row_bytes(type, shape.front()), std::multiplies());
 }
 
-GgufWriter::GgufWriter(Path path, const Metadata& metadata, std::span<const Tensor> tensors)
-    : file_(std::move(path)) {
+GgufLayout lay_out_gguf(const Metadata& metadata, std::span<const GgufWriter::Tensor> tensors) {
   uint64_t key_count = 0;
   for (const auto& entry : metadata.entries()) key_count += !is_layout_key(entry.first);
 
@@ -65,16 +64,22 @@ GgufWriter::GgufWriter(Path path, const Metadata& metadata, std::span<const Tens
     header.contents(value);
   }
   uint64_t offset = 0;
-  for (const Tensor& tensor : tensors) {
+  for (const GgufWriter::Tensor& tensor : tensors) {
     header.string(tensor.name);
     header.number<uint32_t>(tensor.shape.size());
     for (const uint64_t length : tensor.shape) header.number(length);
     header.number(tensor.type);
     header.number(offset);
     offset += round_up(tensor.bytes(), kGgufDefaultAlignment);
-    unwritten_.push_back(tensor.bytes());
   }
-  file_.write(header.bytes);
+  const uint64_t file_bytes = round_up(header.bytes.size(), kGgufDefaultAlignment) + offset;
+  return {std::move(header.bytes), file_bytes};
+}
+
+GgufWriter::GgufWriter(Path path, const Metadata& metadata, std::span<const Tensor> tensors)
+    : file_(std::move(path)) {
+  for (const Tensor& tensor : tensors) unwritten_.push_back(tensor.bytes());
+  file_.write(lay_out_gguf(metadata, tensors).header);
   pad();
 }
 

@@ -37,4 +37,12 @@ class GgufWriter {
   size_t current_ = 0;
 };
 
+// The file that a GgufWriter would write, without its tensors' data.
+struct GgufLayout {
+  std::string header;
+  uint64_t file_bytes = 0;
+};
+
+GgufLayout lay_out_gguf(const Metadata& metadata, std::span<const GgufWriter::Tensor> tensors);
+
 }  // namespace ruddle

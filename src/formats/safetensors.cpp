@@ -60,7 +60,8 @@ Entry read_entry(const JsonValue& json) {
   return entry;
 }
 
-std::string_view header_of(std::span<const std::byte> file, const std::string& name) {
+// The header's text follows its size.
+uint64_t stated_header_size(std::span<const std::byte> file, std::string_view name) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (text.starts_with("version https://git-lfs")) fail("{} is a Git LFS pointer; run `git lfs pull`", name);
   uint64_t size = 0;
@@ -69,11 +70,16 @@ std::string_view header_of(std::span<const std::byte> file, const std::string& n
     fail("{} is not safetensors: it claims a header of {} bytes, and the limit is {}{}", name, size,
          kMaxHeaderBytes, kRemedy);
   }
-  if (sizeof size + size > text.size()) {
+  return size;
+}
+
+std::string_view header_of(std::span<const std::byte> file, const std::string& name) {
+  const uint64_t size = stated_header_size(file, name);
+  if (sizeof size + size > file.size()) {
     fail("{} is cut short in its header: expected at least {} bytes, found {}{}", name, sizeof size + size,
-         text.size(), kRemedy);
+         file.size(), kRemedy);
   }
-  return text.substr(sizeof size, size);
+  return {reinterpret_cast<const char*>(file.data()) + sizeof size, size};
 }
 
 std::set<std::string> weight_file_names(const Path& folder) {
@@ -86,13 +92,7 @@ std::set<std::string> weight_file_names(const Path& folder) {
         ".bin files, save them again with transformers' save_pretrained",
         folder.string());
   }
-  std::set<std::string> names;
-  for (const JsonValue& shard : index["weight_map"].members()) {
-    if (shard.string().find_first_of("/\\:") != std::string::npos) {
-      shard.reject("; a shard must be a file beside the index");
-    }
-    names.insert(shard.string());
-  }
+  std::set<std::string> names = shards_in_index(index);
   for (const std::string& name : names) {
     if (!std::filesystem::exists(folder / name, error)) {
       fail("shard {} is missing from {}; download it", printable(name), folder.string());
@@ -130,15 +130,37 @@ SafetensorMap parse_safetensors(std::span<const std::byte> file, const std::stri
   return tensors;
 }
 
-Safetensors::Safetensors(const Path& folder) {
-  for (const std::string& name : weight_file_names(folder)) {
-    const MappedFile& file = files_.emplace_back(folder / name);
-    SafetensorMap found = parse_safetensors(file.bytes(), file.path().string());
-    tensors_.merge(found);
-    if (!found.empty()) {
-      fail("{} repeats tensor {} of another shard; download all the shards again", file.path().string(),
-           printable(found.begin()->first));
+std::optional<uint64_t> safetensors_header_size(std::span<const std::byte> start, std::string_view name) {
+  const uint64_t size = sizeof(uint64_t) + stated_header_size(start, name);
+  return size <= start.size() ? std::optional(size) : std::nullopt;
+}
+
+std::set<std::string> shards_in_index(const JsonValue& index) {
+  std::set<std::string> names;
+  for (const JsonValue& shard : index["weight_map"].members()) {
+    if (shard.string().find_first_of("/\\:") != std::string::npos) {
+      shard.reject("; a shard must be a file beside the index");
     }
+    names.insert(shard.string());
+  }
+  return names;
+}
+
+Safetensors::Safetensors(const Path& folder) {
+  for (const std::string& name : weight_file_names(folder)) add_shard(MappedFile(folder / name));
+}
+
+Safetensors::Safetensors(std::vector<MappedFile> shards) {
+  for (MappedFile& shard : shards) add_shard(std::move(shard));
+}
+
+void Safetensors::add_shard(MappedFile shard) {
+  const MappedFile& file = files_.emplace_back(std::move(shard));
+  SafetensorMap found = parse_safetensors(file.bytes(), file.path().string());
+  tensors_.merge(found);
+  if (!found.empty()) {
+    fail("{} repeats tensor {} of another shard; download all the shards again", file.path().string(),
+         printable(found.begin()->first));
   }
 }
 

@@ -42,7 +42,10 @@ class Transfer {
     set(CURLOPT_BUFFERSIZE, 512L * 1024);
     set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
     set(CURLOPT_WRITEDATA, this);
-    if (request.first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+    if (request.first_byte > 0 || request.end_byte) {
+      const std::string last_byte = request.end_byte ? std::to_string(*request.end_byte - 1) : "";
+      set(CURLOPT_RANGE, fmt::format("{}-{}", request.first_byte, last_byte).c_str());
+    }
     // The curl program and Python read these, so machines behind a proxy have them set. libcurl doesn't.
     for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       if (const auto bundle = environment_variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
@@ -56,7 +59,7 @@ class Transfer {
   HttpResponse perform() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (error_) std::rethrow_exception(error_);
-    if (code != CURLE_OK) {
+    if (code != CURLE_OK && !stopped_early_) {
       throw ConnectionError(fmt::format("the connection to {} failed: {}; check the network and HF_ENDPOINT",
                                         origin_.empty() ? printable(request_.url) : origin_,
                                         curl_easy_strerror(code)));
@@ -90,9 +93,12 @@ class Transfer {
     if (!response.ok()) return size;
     try {
       const uint64_t start = response.status == 206 ? self.request_.first_byte : 0;
-      self.request_.on_body(start + self.received_, {data, size});
+      const uint64_t offset = start + self.received_;
+      const uint64_t wanted = self.request_.end_byte.value_or(UINT64_MAX) - offset;
+      self.request_.on_body(offset, std::string_view(data, size).substr(0, wanted));
       self.received_ += size;
-      return size;
+      self.stopped_early_ = size > wanted;
+      return self.stopped_early_ ? CURL_WRITEFUNC_ERROR : size;
     } catch (...) {  // It must not unwind through libcurl.
       self.error_ = std::current_exception();
       return CURL_WRITEFUNC_ERROR;
@@ -103,6 +109,7 @@ class Transfer {
   std::string origin_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
   uint64_t received_ = 0;
+  bool stopped_early_ = false;
   std::exception_ptr error_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,7 +22,8 @@ struct HttpRequest {
   std::string token;
   std::string token_origin;
   uint64_t first_byte = 0;
-  int patience_seconds = 30;  // For connecting, and for a transfer that stalls.
+  std::optional<uint64_t> end_byte;  // The transfer stops before this one, even if the server goes on.
+  int patience_seconds = 30;         // For connecting, and for a transfer that stalls.
   // Gets the body of a successful answer in pieces, each with its offset in the whole resource. A server may
   // ignore `first_byte` and start from 0.
   std::function<void(uint64_t offset, std::string_view piece)> on_body;

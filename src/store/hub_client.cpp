@@ -57,6 +57,21 @@ std::string next_page_in(const std::string& link) {
                                                                 : link.substr(begin + 1, end - begin - 1);
 }
 
+// Goes on after failed connections, for as long as they add to `received`.
+void persist_until_full(const auto& received, uint64_t size, const auto& fetch_more) {
+  uint64_t furthest = received.size();
+  for (int fruitless = 0; received.size() < size;) {
+    try {
+      fetch_more();
+    } catch (const ConnectionError&) {
+      fruitless = received.size() > furthest ? 0 : fruitless + 1;
+      furthest = std::max<uint64_t>(furthest, received.size());
+      if (fruitless == kMaxFruitlessTries) throw;
+      std::this_thread::sleep_for(kRetryPause * fruitless);
+    }
+  }
+}
+
 }  // namespace
 
 Path hugging_face_cache_of(const std::string& repository) {
@@ -82,6 +97,11 @@ HttpRequest HubClient::request_for(std::string url) const {
           .token = token_,
           .token_origin = endpoint_,
           .patience_seconds = patience_seconds_};
+}
+
+HttpRequest HubClient::request_for(const FileRecord& file) const {
+  return request_for(
+      fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_, commit_, percent_encode(file.path)));
 }
 
 void HubClient::check_status(const HttpResponse& response, std::string_view what) const {
@@ -120,8 +140,7 @@ void HubClient::list_files() {
 }
 
 void HubClient::download_rest(const FileRecord& file, OutputFile& output) const {
-  HttpRequest request = request_for(
-      fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_, commit_, percent_encode(file.path)));
+  HttpRequest request = request_for(file);
   request.first_byte = output.size();
   std::optional<ProgressBar> progress;
   request.on_body = [&](uint64_t offset, std::string_view piece) {
@@ -147,22 +166,31 @@ void HubClient::download(const FileRecord& file, const Path& destination) const 
   if (output.size() > file.size) output.clear();
   log_info("{} {} ({})", output.size() > 0 ? "resuming" : "downloading", printable(file.path),
            format_bytes(file.size));
-  uint64_t furthest = output.size();
-  for (int fruitless = 0; output.size() < file.size;) {
-    try {
-      download_rest(file, output);
-    } catch (const ConnectionError&) {
-      fruitless = output.size() > furthest ? 0 : fruitless + 1;
-      furthest = std::max(furthest, output.size());
-      if (fruitless == kMaxFruitlessTries) throw;
-      std::this_thread::sleep_for(kRetryPause * fruitless);
-    }
-  }
+  persist_until_full(output, file.size, [&] { download_rest(file, output); });
   if (!file.stamp.empty() && !has_checksum(output.partial_path(), file.stamp)) {
     output.clear();
     fail("{} arrived with the wrong checksum and was discarded; run this again", printable(file.path));
   }
   output.commit();
+}
+
+void HubClient::extend_start(const FileRecord& file, uint64_t size, std::string& start) const {
+  size = std::min(size, file.size);
+  HttpRequest request = request_for(file);
+  request.end_byte = size;
+  request.on_body = [&](uint64_t offset, std::string_view piece) {
+    start.resize(offset);
+    start += piece;
+  };
+  persist_until_full(start, size, [&] {
+    request.first_byte = start.size();
+    check_status(http_get(request), fmt::format("{} of {}", printable(file.path), repository_));
+    if (start.size() < size) {
+      throw ConnectionError(
+          fmt::format("{} is cut short: expected at least {} bytes, got {}; try again later",
+                      printable(file.path), size, start.size()));
+    }
+  });
 }
 
 }  // namespace ruddle

@@ -22,9 +22,12 @@ class HubClient {
 
   // Resumes what an earlier call left. The file appears only once its size and checksum are right.
   void download(const FileRecord& file, const Path& destination) const;
+  // `start` holds the file's first bytes. This fetches more, until it has `size` or all of them.
+  void extend_start(const FileRecord& file, uint64_t size, std::string& start) const;
 
  private:
   HttpRequest request_for(std::string url) const;
+  HttpRequest request_for(const FileRecord& file) const;
   void check_status(const HttpResponse& response, std::string_view what) const;
   std::string fetch_text(std::string url, std::string* next_page = nullptr) const;
   void list_files();

@@ -17,6 +17,8 @@ struct HubName {
 
   // From hf:owner/name[:QUANT].
   static HubName parse(std::string_view text);
+
+  std::string short_name() const { return repository.substr(repository.find('/') + 1); }
 };
 
 // A GGUF file with its shards in order, where the name asks for one that is there or the repository holds

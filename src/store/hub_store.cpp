@@ -167,4 +167,17 @@ LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
   return repository.update(*hub);
 }
 
+std::optional<HubClient> hub_if_download_is_due(const HubName& name) {
+  if (hub_is_switched_off()) return std::nullopt;
+  const std::optional<LocalCopy> offline = Repository(name, Wanted::kModel).find_offline();
+  std::optional<HubClient> hub;
+  try {
+    hub.emplace(name.repository, /*in_a_hurry=*/offline.has_value());
+  } catch (const Error&) {
+    if (!offline) throw;
+    return std::nullopt;
+  }
+  return offline && offline->files == select_model(name, hub->files()) ? std::nullopt : hub;
+}
+
 }  // namespace ruddle

@@ -14,8 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string short_name(const HubName& name) { return name.repository.substr(name.repository.find('/') + 1); }
-
 Path existing_path(std::string_view text) {
   std::error_code error;
   if (fs::exists(text, error)) return text;
@@ -38,7 +36,7 @@ Path resolve_from_hub(const HubName& name) {
   const LocalCopy copy = fetch_from_hub(name, Wanted::kModel);
   if (copy.files.front().path.ends_with(".gguf")) return copy.folder / copy.files.front().path;
   return cached_conversion(copy.folder, repository_folder(name) / "converted",
-                           {.type = parse_conversion_type(name.quant), .name = short_name(name)});
+                           {.type = parse_conversion_type(name.quant), .name = name.short_name()});
 }
 
 }  // namespace
@@ -56,7 +54,7 @@ Checkpoint resolve_checkpoint(std::string_view source) {
   if (source.starts_with(HubName::kPrefix)) {
     const HubName name = HubName::parse(source);
     if (!name.quant.empty()) fail("{} names a type; drop that part, and choose the type with --type", source);
-    return {fetch_from_hub(name, Wanted::kCheckpoint).folder, short_name(name)};
+    return {fetch_from_hub(name, Wanted::kCheckpoint).folder, name.short_name()};
   }
   const Path path = existing_path(source);
   if (!fs::is_directory(path))

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import socket
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 REPOSITORY = "owner/repo"
 PAGE_SIZE = 3
+PIECE_BYTES = 1 << 16
 
 
 @dataclass
@@ -32,6 +35,7 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = files
         self.downloads = []
+        self.sent_bytes = 0  # Of all bodies, as far as the clients stayed for them.
         self.token = None  # If set, every request needs it.
         self.redirect_to = None  # Another hub, which serves the downloads.
         self.honours_ranges = True
@@ -56,7 +60,13 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        # A small buffer keeps the count close to what a client that hangs up has taken.
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * PIECE_BYTES)
+        with suppress(ConnectionError):
+            for first in range(0, len(body), PIECE_BYTES):
+                piece = body[first : first + PIECE_BYTES]
+                self.server.sent_bytes += len(piece)
+                self.wfile.write(piece)
 
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
@@ -81,10 +91,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name):
         hub, data = self.server, self.server.files[name]
-        asked = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
-        hub.downloads.append(Download(name, asked, self.headers["Authorization"]))
-        first = asked if hub.honours_ranges else 0
-        headers = {"Content-Length": len(data) - first}
-        if first:
-            headers["Content-Range"] = f"bytes {first}-{len(data) - 1}/{len(data)}"
-        self.answer(206 if first else 200, hub.alter(name, data[first:]), headers)
+        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+        hub.downloads.append(Download(name, int(first), self.headers["Authorization"]))
+        status, headers = 200, {}
+        if hub.honours_ranges and "Range" in self.headers:
+            end = min(int(last) + 1, len(data)) if last else len(data)
+            status, headers = 206, {"Content-Range": f"bytes {first}-{end - 1}/{len(data)}"}
+            data = data[int(first) : end]
+        self.answer(status, hub.alter(name, data), {"Content-Length": len(data), **headers})
