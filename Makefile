@@ -34,7 +34,7 @@ test: all
 	@tools/setup.sh python
 	@tools/setup-python.sh test
 	ctest --preset release --parallel "$$(nproc)"
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses "$$(nproc)" --maxprocesses 4 --dist worksteal
 
 test-slow: all
 	@tools/setup.sh python

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 install() {
-  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-cache-dir --retries 1 \
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-cache-dir --no-compile --retries 1 \
     --constraint tests/requirements/constraints.txt --requirement "tests/requirements/$1.txt"
 }
 

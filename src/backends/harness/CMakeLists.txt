@@ -17,3 +17,4 @@ ruddle_library(harness
 
 add_executable(ruddle-ops ops_main.cpp)
 target_link_libraries(ruddle-ops PRIVATE ruddle_cpu ruddle_gpu ruddle_harness)
+target_compile_options(ruddle-ops PRIVATE -O0)  # It only parses flags, and CLI11 is slow to optimize.
