@@ -32,7 +32,7 @@ void add_device_lines(const DoctorReport::DeviceEntry& device, std::vector<std::
     lines.push_back(fmt::format("{:<8}{}", label, text));
   };
   add(info.id, fmt::format("{} ({}), {}{}", info.name, info.target, format_bytes(info.memory_bytes),
-                           device.shares_host_memory ? " shared with the CPU" : ""));
+                           device.info.shares_host_memory ? " shared with the CPU" : ""));
   if (info.kind == DeviceInfo::Kind::kGpu) {
     add("", fmt::format("{}{}; {}; self-test {}", device.integrated ? "integrated" : "discrete",
                         device.pci_address.empty() ? "" : " at " + device.pci_address, device.driver,
@@ -49,7 +49,7 @@ Json json_of(const DoctorReport::DeviceEntry& device) {
                {"reason", device.reason}};
   if (device.info.kind == DeviceInfo::Kind::kGpu) {
     json["integrated"] = device.integrated;
-    json["shares_host_memory"] = device.shares_host_memory;
+    json["shares_host_memory"] = device.info.shares_host_memory;
     json["pci_address"] = device.pci_address;
     json["driver"] = device.driver;
     json["self_test"] = self_test_state(device);

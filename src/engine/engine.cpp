@@ -182,7 +182,8 @@ void Engine::advance(Scheduler& scheduler, Backend& backend) {
     scheduler.add_masks(*step);
   }
   if (step) backend.submit(*step);
-  const int may_stay_in_flight = step && on_gpu_ ? Backend::kStepsInFlight - 1 : 0;
+  const int may_stay_in_flight =
+      step && on_gpu_ && !backend.works_in_submit() ? Backend::kStepsInFlight - 1 : 0;
   if (scheduler.steps_in_flight() > may_stay_in_flight) scheduler.finish_step(backend.collect());
 }
 

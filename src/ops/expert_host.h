@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "ops/program.h"
@@ -10,6 +11,14 @@ namespace ruddle {
 
 // In place of an expert's index in a row of choices: somebody else computes that one.
 inline constexpr float kChoiceElsewhere = -1;
+
+// How a GPU shares the work with the host.
+struct HostingPolicy {
+  std::optional<int>
+      streamed_rows;  // A step of so many sends the experts to the card. 0 is never; empty, as measured.
+  float swap_margin =
+      2;  // The lead, in standard deviations of chance, by which an expert enters the card's cache.
+};
 
 // One thread uses it at a time.
 class ExpertHost {

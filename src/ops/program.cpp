@@ -40,6 +40,27 @@ struct WeightCollector {
   void operator()(const Sample&) {}
 };
 
+struct BufferUser {
+  BufferUse operator()(const Embed& op) const { return {.writes = {op.out}}; }
+  BufferUse operator()(const Project& op) const {
+    if (op.add_to_out) return {.reads = {op.in}, .adds_to = op.out};
+    if (op.out_column > 0) return {.reads = {op.in}, .fills_part_of = op.out};
+    return {{op.in}, {op.out}};
+  }
+  BufferUse operator()(const GatedProject& op) const { return {{op.in}, {op.out}}; }
+  BufferUse operator()(const ProjectHeads& op) const { return {.reads = {op.in}, .fills_part_of = op.out}; }
+  BufferUse operator()(const Route& op) const {
+    BufferUse use = {{op.in}, {op.choices}};
+    if (op.normed) use.writes.push_back(*op.normed);
+    return use;
+  }
+  BufferUse operator()(const Experts& op) const { return {.reads = {op.in, op.choices}, .adds_to = op.out}; }
+  BufferUse operator()(const RopeStore& op) const { return {{op.qkv}, {op.qkv}}; }
+  BufferUse operator()(const Attention& op) const { return {{op.query}, {op.out}}; }
+  BufferUse operator()(const SelectOutputs& op) const { return {{op.in}, {op.out}}; }
+  BufferUse operator()(const Sample& op) const { return {{op.logits}, {op.logits}}; }
+};
+
 }  // namespace
 
 std::vector<float> Weight::to_floats() const {
@@ -66,6 +87,13 @@ std::vector<const Weight*> Program::weights() const {
 
 const Sample* Program::sample() const {
   return ops.empty() ? nullptr : std::get_if<Sample>(&ops.back().kind);
+}
+
+BufferUse buffer_use(const Op& op) { return std::visit(BufferUser(), op.kind); }
+
+bool has_routed_experts(const Op& op) {
+  const auto* experts = std::get_if<Experts>(&op.kind);
+  return experts != nullptr && experts->used < experts->count;
 }
 
 const Experts* hosted_experts(const Op& op) {

@@ -222,8 +222,6 @@ struct Program {
   std::vector<CacheLayer> cache_layers;
   std::vector<Rope> ropes;
   std::vector<Op> ops;
-  // If this is one device's share of a model: the buffers that it passes to others or takes from them.
-  std::vector<BufferId> passed_buffers;
 
   BufferId add_buffer(std::string name, int width, Buffer::Rows rows = Buffer::Rows::kTokens);
   // Each tensor once, in order of first use.
@@ -234,6 +232,18 @@ struct Program {
 
 std::vector<const Weight*> weights_of(const Op& op);
 
+// What an op does with buffers. One that it changes in place is both read and written.
+struct BufferUse {
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;  // Whole.
+  std::optional<BufferId> adds_to;
+  std::optional<BufferId> fills_part_of;  // Other ops of the same layer may fill the rest.
+};
+
+BufferUse buffer_use(const Op& op);
+
+// Whether the op is Experts, and a token uses only some of them.
+bool has_routed_experts(const Op& op);
 // Null unless the op is Experts, and hosted.
 const Experts* hosted_experts(const Op& op);
 

@@ -21,10 +21,14 @@ ruddle_library(gpu
     drivers/radeon_diagnosis.cpp
     drivers/radeon_system.cpp
     drivers/runtime_driver.cpp
+    expert_costs.cpp
+    expert_link.cpp
+    expert_usage.cpp
     forward_pass.cpp
     gpu.cpp
     gpu_backend.cpp
     gpu_devices.cpp
+    hosted_experts.cpp
     kernel_archive.cpp
     kernel_compiler.cpp
     kernel_images.cpp
@@ -32,9 +36,11 @@ ruddle_library(gpu
     local_kernels.cpp
     memory_map.cpp
     part_projector.cpp
+    peer_check.cpp
     product_launches.cpp
     projector.cpp
     router.cpp
     step_inputs.cpp
+    step_runner.cpp
     weight_upload.cpp
   USES ruddle_gpu_images ruddle_ops PkgConfig::xxhash PkgConfig::zstd)

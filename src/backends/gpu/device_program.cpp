@@ -20,6 +20,8 @@ namespace ruddle::gpu {
 namespace {
 
 constexpr int kRowAlignment = 16;  // Floats; see Activations.
+// Enough experts to fill the card with a product, and all the bays together outlast a layer's attention.
+constexpr size_t kBayBytes = size_t{64} << 20;
 
 template <class T>
 std::vector<std::byte> to_bytes(const std::vector<T>& values) {
@@ -49,6 +51,21 @@ std::vector<float> weighted_router(const Route& op, size_t stride) {
   return weighted;
 }
 
+Matrix shape_of(const std::vector<const Weight*>& weights, bool gated, int parts) {
+  int rows = 0;
+  for (const Weight* weight : weights) rows += weight->rows / parts;
+  return {.type = weights[0]->type,
+          .tiles = ceil_div(rows, kTileSize),
+          .units = ceil_div(weights[0]->columns, kUnitWeights),
+          .outputs = gated ? rows / 2 : rows};
+}
+
+// The weights of each of a Mixture's matrices. Only a pair of one format can be interleaved.
+std::vector<std::vector<const Weight*>> matrices_of(const Experts& op) {
+  if (op.gate.type == op.up.type) return {{&op.gate, &op.up}, {&op.down}};
+  return {{&op.gate}, {&op.up}, {&op.down}};
+}
+
 class Layout {
  public:
   Layout(const Program& program, const StepLimits& limits, const Family& family, const Allocate& allocate)
@@ -62,7 +79,12 @@ class Layout {
       turns_.push_back(
           small<uint64_t>(rope.frequencies.size(), [&rope] { return turns_per_position(rope); }));
     }
-    for (const Op& op : program_.ops) std::visit([&](const auto& kind) { add(kind); }, op.kind);
+    for (const Op& op : program_.ops) {
+      result_.op_starts.push_back(result_.ops.size());
+      std::visit([&](const auto& kind) { add(kind); }, op.kind);
+    }
+    result_.op_starts.push_back(result_.ops.size());
+    if (!result_.hosted.empty()) add_dock();
 
     result_.staged_operands = scratch<char>(staged_tiles_ * staged_tile_bytes(Operands::kF16));
     result_.row_scales = scratch<float>(token_tiles_ * kTileSize);
@@ -84,10 +106,10 @@ class Layout {
   }
 
   template <class T, class MakeValues>
-  const T* small(size_t count, const MakeValues& make_values) {
+  T* small(size_t count, const MakeValues& make_values) {
     void* destination = allocate_(round_up(count, kRowAlignment) * sizeof(T), &Footprint::weights_bytes);
     result_.small_uploads.push_back({destination, [make_values] { return to_bytes(make_values()); }});
-    return static_cast<const T*>(destination);
+    return static_cast<T*>(destination);
   }
 
   Activations activations(int width, Buffer::Rows rows) {
@@ -149,15 +171,10 @@ class Layout {
   }
 
   // The same part of each of some weights of one format, one below the other or, if gated, interleaved.
-  Matrix pack(const std::vector<const Weight*>& weights, bool gated, int part, int parts) {
-    int rows = 0;
-    for (const Weight* weight : weights) rows += weight->rows / parts;
-    Matrix packed = {.type = weights[0]->type,
-                     .tiles = ceil_div(rows, kTileSize),
-                     .units = ceil_div(weights[0]->columns, kUnitWeights),
-                     .outputs = gated ? rows / 2 : rows};
-    const size_t bytes = static_cast<size_t>(packed.tiles) * packed.units * unit_bytes(packed.type);
-    packed.packed = static_cast<char*>(allocate_(bytes, &Footprint::weights_bytes));
+  Matrix pack(const std::vector<const Weight*>& weights, bool gated, int part, int parts,
+              uint64_t Footprint::* counted_as = &Footprint::weights_bytes) {
+    Matrix packed = shape_of(weights, gated, parts);
+    packed.packed = static_cast<char*>(allocate_(packed_bytes(packed), counted_as));
     int first_row = 0, side = 0;
     for (const Weight* weight : weights) {
       result_.weight_uploads.push_back(
@@ -312,25 +329,78 @@ class Layout {
         .normalize = routing.normalize});
   }
 
-  void add(const Experts& op) {
+  // `matrices` as matrices_of() lists them.
+  Mixture mixture_of(const Experts& op, const std::vector<Parts>& matrices) {
     const int hidden = op.hidden_width();
     Mixture mixture = {.in = buffer(op.in),
                        .choices = buffer(op.choices),
                        .experts = op.count,
                        .used = op.used,
-                       .down = parts({&op.down}, op.count),
+                       .gate_and_up = {matrices.begin(), matrices.end() - 1},
+                       .down = matrices.back(),
                        .hidden = pick_rows("hidden", op.used, hidden),
                        .products = pick_rows("products", op.used, buffer(op.out).width),
                        .out = buffer(op.out)};
-    if (op.gate.type == op.up.type) {
-      mixture.gate_and_up = {parts({&op.gate, &op.up}, op.count, true)};
-    } else {
-      mixture.gate_and_up = {parts({&op.gate}, op.count), parts({&op.up}, op.count)};
+    if (mixture.gate_and_up.size() == 2) {
       mixture.gate_and_up[1].matrix.first_output = hidden;
       mixture.before_gating = pick_rows("before gating", op.used, 2 * hidden);
     }
     reserve_picks(op.used, op.count, std::max(hidden, mixture.in.width));
-    result_.ops.emplace_back(std::move(mixture));
+    return mixture;
+  }
+
+  void add(const Experts& op) {
+    if (op.hosted) return add_hosted(op);
+    std::vector<Parts> matrices;
+    for (const auto& weights : matrices_of(op))
+      matrices.push_back(parts(weights, op.count, weights.size() == 2));
+    result_.ops.emplace_back(mixture_of(op, matrices));
+  }
+
+  void add_hosted(const Experts& op) {
+    HostedMixture hosted = {.op = &op};
+    std::vector<uint64_t> tables;
+    for (const auto& weights : matrices_of(op)) {
+      const bool gated = weights.size() == 2;
+      HostedMatrix& matrix = hosted.matrices.emplace_back(weights, shape_of(weights, gated, op.count));
+      for (int slot = 0; slot < op.cached; ++slot)
+        matrix.slots.push_back(pack(weights, gated, slot, op.count, &Footprint::expert_cache_bytes).packed);
+      matrix.zeros = op.cached > 0 ? zeros(packed_bytes(matrix.shape)) : nullptr;
+      for (int expert = 0; expert < op.count; ++expert)
+        tables.push_back(
+            reinterpret_cast<uintptr_t>(expert < op.cached ? matrix.slots[expert] : matrix.zeros));
+    }
+    hosted.tables = small<uint64_t>(tables.size(), [tables] { return tables; });
+    std::vector<Parts> matrices(hosted.matrices.size());
+    for (size_t i = 0; i < matrices.size(); ++i)
+      matrices[i] = {hosted.matrices[i].shape,
+                     hosted.tables == nullptr ? nullptr : hosted.tables + i * op.count};
+    hosted.mixture = mixture_of(op, matrices);
+    result_.hosted.emplace(static_cast<int>(result_.op_starts.size()) - 1, std::move(hosted));
+  }
+
+  char* zeros(size_t bytes) {
+    const auto [entry, is_new] = zeros_.try_emplace(bytes);
+    if (is_new) entry->second = scratch<char>(bytes);
+    return entry->second;
+  }
+
+  void add_dock() {
+    ExpertDock& dock = result_.dock;
+    int experts = 0;
+    for (const auto& [index, hosted] : result_.hosted) {
+      const size_t expert = hosted.op->expert_bytes();
+      experts = std::max(experts, hosted.op->count);
+      dock.bay_bytes = std::max(
+          {dock.bay_bytes, expert, std::min(kBayBytes, expert * hosted.op->count / ExpertDock::kBays)});
+      for (const HostedMatrix& matrix : hosted.matrices)
+        dock.packed_bytes = std::max({dock.packed_bytes, dock.bay_bytes, packed_bytes(matrix.shape)});
+    }
+    // Each tensor's experts start on a boundary of their own.
+    dock.bay_bytes += kBayAlignment * 3;
+    for (char*& bay : dock.bays) bay = scratch<char>(dock.bay_bytes);
+    dock.packed = scratch<char>(dock.packed_bytes);
+    for (uint64_t*& table : dock.tables) table = scratch<uint64_t>(experts);
   }
 
   void add(const SelectOutputs& op) {
@@ -351,6 +421,7 @@ class Layout {
   std::map<BufferId, Activations> gate_and_up_;
   std::map<std::pair<std::string, int>, Parts> parts_;
   std::map<std::tuple<std::string_view, int, int>, Activations> pick_rows_;
+  std::map<size_t, char*> zeros_;
   // The most that any op needs.
   size_t token_tiles_ = 0;
   size_t staged_tiles_ = 0;
@@ -358,6 +429,10 @@ class Layout {
 };
 
 }  // namespace
+
+size_t packed_bytes(const Matrix& matrix) {
+  return static_cast<size_t>(matrix.tiles) * matrix.units * unit_bytes(matrix.type);
+}
 
 DeviceProgram lay_out(const Program& program, const StepLimits& limits, const Family& family,
                       const Allocate& allocate) {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -45,6 +47,34 @@ struct Mixture {
   Activations out;
 };
 
+// One matrix of every hosted expert of a layer, as in Mixture: gate and up together or apart, or down.
+struct HostedMatrix {
+  std::vector<const Weight*> weights;  // Two if gated.
+  Matrix shape;                        // Has no address.
+  std::vector<char*> slots;            // The expert cache.
+  char* zeros;                         // Stands in for each expert that isn't there, and so adds nothing.
+};
+
+// The Mixture computes the choices that the cache holds. Slot i starts out with expert i.
+struct HostedMixture {
+  const Experts* op;
+  Mixture mixture;
+  std::vector<HostedMatrix> matrices;
+  uint64_t* tables;  // [matrix][expert]: the Mixture's addresses.
+};
+
+inline constexpr size_t kBayAlignment = 256;
+
+// Where hosted experts arrive: in the GGUF layout at first, in one of a few bays that take turns.
+struct ExpertDock {
+  static constexpr int kBays = 4;
+  size_t bay_bytes = 0;  // At least one expert's.
+  std::array<char*, kBays> bays = {};
+  std::array<uint64_t*, kBays> tables = {};  // [expert]: the addresses of what each bay brought.
+  size_t packed_bytes = 0;
+  char* packed = nullptr;
+};
+
 struct HeadProjection {
   Activations in;  // Its width is that of one head's matrix.
   // A row for each token and head. Has values only if the heads can't be read in place, 16 floats at a time.
@@ -63,6 +93,8 @@ using DeviceOp = std::variant<EmbedArguments, Projection, Gate, RopeStoreArgumen
 constexpr int most_runs(int picks, int parts, int size) {
   return (picks + (size - 1) * std::min(picks, parts)) / size;
 }
+
+size_t packed_bytes(const Matrix& matrix);
 
 struct WeightUpload {
   const Weight* weight;
@@ -83,6 +115,9 @@ struct DeviceProgram {
   std::vector<Activations> buffers;
   std::vector<CachedHeads> caches;
   std::vector<DeviceOp> ops;
+  std::vector<size_t> op_starts;        // Where each of the Program's ops starts in `ops`, and then the end.
+  std::map<int, HostedMixture> hosted;  // By index in the Program. These have nothing in `ops`.
+  ExpertDock dock;
   std::optional<SampleArguments> sample;
   std::vector<WeightUpload> weight_uploads;
   std::vector<SmallUpload> small_uploads;

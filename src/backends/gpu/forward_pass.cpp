@@ -51,8 +51,9 @@ ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInput
   }
 }
 
-void ForwardPass::launch(const StepShape& shape) const {
-  for (const DeviceOp& op : program_.ops) std::visit([&](const auto& kind) { launch_op(kind, shape); }, op);
+void ForwardPass::launch(const StepShape& shape, int first, int end) const {
+  for (size_t op = program_.op_starts[first]; op < program_.op_starts[end]; ++op)
+    std::visit([&](const auto& kind) { launch_op(kind, shape); }, program_.ops[op]);
 }
 
 void ForwardPass::launch_sampling(const WrittenStep& step, int first_result) const {

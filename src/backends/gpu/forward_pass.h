@@ -17,8 +17,9 @@ class ForwardPass {
  public:
   ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs, Operands operands);
 
-  // Every op but the sampling.
-  void launch(const StepShape& shape) const;
+  // These count the Program's ops. Sampling and hosted experts are left out.
+  void launch(const StepShape& shape, int first, int end) const;
+  const PartProjector& parts() const { return parts_; }
   // Writes the tokens to DeviceProgram::sampled, from `first_result` on.
   void launch_sampling(const WrittenStep& step, int first_result) const;
 

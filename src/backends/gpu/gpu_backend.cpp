@@ -2,24 +2,23 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
-#include <cstring>
-#include <map>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "backends/gpu/cache_pools.h"
 #include "backends/gpu/forward_pass.h"
 #include "backends/gpu/memory_map.h"
+#include "backends/gpu/peer_check.h"
+#include "backends/gpu/step_runner.h"
 #include "backends/gpu/weight_upload.h"
 #include "base/error.h"
 #include "base/log.h"
 
 namespace ruddle::gpu {
 namespace {
-
-// A longer step keeps the card busy while the host queues it, and seldom repeats its shape.
-constexpr int kMostRecordedRows = 64;
-constexpr size_t kMostRecordings = 128;
 
 void read_scores(const SampleScores& scores, int alternatives, StepResult::Output& output) {
   output.log_probability = scores.log_probability;
@@ -29,22 +28,28 @@ void read_scores(const SampleScores& scores, int alternatives, StepResult::Outpu
   }
 }
 
-class GpuBackend final : public Backend {
+class GpuBackend final : public StageBackend {
  public:
-  GpuBackend(Gpu& gpu, const Program& program, const StepLimits& limits, Operands operands, bool record_steps)
+  GpuBackend(Gpu& gpu, const Program& program, const StepLimits& limits, const LoadSettings& settings)
       : gpu_(gpu),
         driver_(gpu.driver()),
+        id_(settings.id),
         limits_(limits),
+        ops_(static_cast<int>(program.ops.size())),
         inputs_(program, limits),
         memory_(MemoryMap(program, limits, gpu.family()).allocate(driver_)),
-        pass_(gpu, memory_.program, inputs_, operands),
-        record_steps_(record_steps) {
+        pass_(gpu, memory_.program, inputs_, settings.operands) {
     upload_weights(gpu, memory_.program);
     for (Flight& flight : flights_) {
       flight.inputs = driver_.allocate_pinned(inputs_.capacity);
       flight.tokens = driver_.allocate_pinned(sizeof(Token) * std::max(limits.outputs, 1));
       flight.done = driver_.create_event();
     }
+    if (!memory_.program.hosted.empty()) {
+      RUDDLE_INVARIANT(settings.host != nullptr);
+      hosted_.emplace(gpu, memory_.program, pass_.parts(), *settings.host, limits, settings.policy);
+    }
+    runner_.emplace(driver_, program, pass_, hosted_ ? &*hosted_ : nullptr, settings.record_steps);
   }
 
   ~GpuBackend() override {
@@ -56,19 +61,38 @@ class GpuBackend final : public Backend {
   }
 
   void start_early(const Step& step) override {
-    run_forward(upload_inputs(step).shape);
+    begin(step);
+    run_ops(0, ops_);
     started_early_ = true;
   }
 
-  // After start_early(), the second upload changes only what the sampler reads.
   void submit(const Step& step) override {
-    const WrittenStep written = upload_inputs(step);
-    if (!std::exchange(started_early_, false)) run_forward(written.shape);
+    if (started_early_) {
+      upload_inputs(step);  // This changes only what the sampler reads.
+    } else {
+      start_early(step);
+    }
+    started_early_ = false;
+    finish(step);
+  }
+
+  void begin(const Step& step) override {
+    upload_inputs(step);
+    runner_->begin(written_.shape);
+  }
+
+  void run_ops(int first, int end) override { runner_->run(first, end); }
+
+  void finish(const Step& step) override {
     Flight& flight = flights_[submitted_ % kStepsInFlight];
-    queue_results(step, written, flight);
+    queue_results(step, flight);
     driver_.mark(flight.done.get());
     ++submitted_;
+    runner_->finish();
   }
+
+  bool works_in_submit() const override { return hosted_.has_value(); }
+  ExpertTraffic expert_traffic() const override { return hosted_ ? hosted_->traffic() : ExpertTraffic(); }
 
   StepResult collect() override {
     RUDDLE_INVARIANT(collected_ < submitted_);
@@ -101,7 +125,8 @@ class GpuBackend final : public Backend {
   }
 
   void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes) override {
-    std::byte* pinned = page_staging(pool, bytes.size());
+    RUDDLE_INVARIANT(bytes.size() == page_bytes(pool));
+    std::byte* pinned = staging(bytes.size());
     for_each_layer_of_page(pool, page, [&](const char* device, size_t offset, size_t count) {
       driver_.download(pinned + offset, device, count);
     });
@@ -110,7 +135,8 @@ class GpuBackend final : public Backend {
   }
 
   void write_page(PagePoolKind pool, PageId page, std::span<const std::byte> bytes) override {
-    std::byte* pinned = page_staging(pool, bytes.size());
+    RUDDLE_INVARIANT(bytes.size() == page_bytes(pool));
+    std::byte* pinned = staging(bytes.size());
     std::ranges::copy(bytes, pinned);
     for_each_layer_of_page(pool, page, [&](char* device, size_t offset, size_t count) {
       driver_.upload(device, pinned + offset, count);
@@ -122,13 +148,12 @@ class GpuBackend final : public Backend {
     const Activations& buffer = memory_.program.buffers[id];
     const size_t rows = values.size() / buffer.width, bytes = rows * buffer.stride * sizeof(float);
     if (rows == 0) return;
-    const Owned<std::byte> pinned = driver_.allocate_pinned(bytes);
-    std::memset(pinned.get(), 0, bytes);
+    auto* pinned = reinterpret_cast<float*>(staging(bytes));
     for (size_t row = 0; row < rows; ++row) {
-      std::copy_n(&values[row * buffer.width], buffer.width,
-                  reinterpret_cast<float*>(pinned.get()) + row * buffer.stride);
+      float* padding = std::copy_n(&values[row * buffer.width], buffer.width, pinned + row * buffer.stride);
+      std::fill_n(padding, buffer.stride - buffer.width, 0.0F);
     }
-    driver_.upload(buffer.values, pinned.get(), bytes);
+    driver_.upload(buffer.values, pinned, bytes);
     driver_.wait_for_all();
   }
 
@@ -136,16 +161,42 @@ class GpuBackend final : public Backend {
     const Activations& buffer = memory_.program.buffers[id];
     const size_t bytes = sizeof(float) * rows * buffer.stride;
     if (rows == 0) return {};
-    const Owned<std::byte> pinned = driver_.allocate_pinned(bytes);
-    driver_.download(pinned.get(), buffer.values, bytes);
+    auto* pinned = reinterpret_cast<float*>(staging(bytes));
+    driver_.download(pinned, buffer.values, bytes);
     driver_.wait_for_all();
     std::vector<float> values;
+    values.reserve(static_cast<size_t>(rows) * buffer.width);
     for (int row = 0; row < rows; ++row) {
-      const float* start =
-          reinterpret_cast<const float*>(pinned.get()) + static_cast<size_t>(row) * buffer.stride;
+      const float* start = pinned + static_cast<size_t>(row) * buffer.stride;
       values.insert(values.end(), start, start + buffer.width);
     }
     return values;
+  }
+
+  void connect(StageBackend& other) override {
+    auto* peer = dynamic_cast<GpuBackend*>(&other);
+    if (peer == nullptr) return;
+    static_assert(kPeerCheckBytes <= kWorkspaceBytes);
+    const PeerCopies copies = check_peer_copies({driver_, memory_.program.workspace},
+                                                {peer->driver_, peer->memory_.program.workspace});
+    if (copies == PeerCopies::kSound) {
+      peers_.insert(peer);
+      peer->peers_.insert(this);
+    } else if (copies == PeerCopies::kBroken) {
+      log_warning("copies between {} and {} deliver wrong bytes, so they go through host memory", id_,
+                  peer->id_);
+    }
+  }
+
+  void take_buffer(StageBackend& from, BufferId id, int rows) override {
+    if (!peers_.contains(&from)) return StageBackend::take_buffer(from, id, rows);
+    if (rows == 0) return;
+    auto& peer = static_cast<GpuBackend&>(from);
+    const Activations& buffer = memory_.program.buffers[id];
+    peer.driver_.wait_for_all();
+    driver_.copy_from(peer.driver_, buffer.values, peer.memory_.program.buffers[id].values,
+                      sizeof(float) * rows * buffer.stride);
+    driver_.wait_for_all();  // The peer's next step will overwrite the source.
   }
 
  private:
@@ -177,61 +228,30 @@ class GpuBackend final : public Backend {
     }
   }
 
-  std::byte* page_staging(PagePoolKind pool, size_t bytes) {
-    RUDDLE_INVARIANT(bytes == page_bytes(pool));
-    if (!page_staging_) {
-      page_staging_ = driver_.allocate_pinned(
-          std::max(page_bytes(PagePoolKind::kMain), page_bytes(PagePoolKind::kExact)));
+  // Pinned memory for a copy that is over before the next begins.
+  std::byte* staging(size_t bytes) {
+    if (bytes > staging_bytes_) {
+      staging_.reset();
+      staging_bytes_ = 0;
+      staging_ = driver_.allocate_pinned(std::bit_ceil(bytes));
+      staging_bytes_ = std::bit_ceil(bytes);
     }
-    return page_staging_.get();
+    return staging_.get();
   }
 
   int first_result(uint64_t step) const { return static_cast<int>(step % kStepsInFlight) * limits_.outputs; }
 
-  WrittenStep upload_inputs(const Step& step) {
+  void upload_inputs(const Step& step) {
     RUDDLE_INVARIANT(submitted_ - collected_ < kStepsInFlight);
     RUDDLE_INVARIANT(std::ssize(step.tokens) <= limits_.rows && std::ssize(step.outputs) <= limits_.outputs &&
                      std::ssize(step.sequences) <= limits_.sequences);
     const Flight& flight = flights_[submitted_ % kStepsInFlight];
-    WrittenStep written =
-        write_step_inputs(step, inputs_, gpu_.family().wave_size,
-                          first_result(submitted_ + kStepsInFlight - 1), flight.inputs.get());
-    driver_.upload(memory_.program.step_inputs, flight.inputs.get(), written.bytes);
-    return written;
+    written_ = write_step_inputs(step, inputs_, gpu_.family().wave_size,
+                                 first_result(submitted_ + kStepsInFlight - 1), flight.inputs.get());
+    driver_.upload(memory_.program.step_inputs, flight.inputs.get(), written_.bytes);
   }
 
-  // A shape is recorded when it comes a second time, so that one-off steps don't pay for it.
-  void run_forward(const StepShape& shape) {
-    Graph* graph = nullptr;
-    if (record_steps_ && shape.rows <= kMostRecordedRows && !memory_.program.ops.empty()) {
-      if (recordings_.size() == kMostRecordings && !recordings_.contains(shape)) forget_recordings();
-      const auto [entry, first_time] = recordings_.try_emplace(shape);
-      if (!first_time && !entry->second) entry->second = try_to_record(shape);
-      graph = entry->second.get();
-    }
-    if (graph != nullptr) {
-      driver_.replay(graph);
-    } else {
-      pass_.launch(shape);
-    }
-  }
-
-  Owned<Graph> try_to_record(const StepShape& shape) {
-    try {
-      return driver_.record([&] { pass_.launch(shape); });
-    } catch (const Error& error) {
-      log_warning("steps can't be recorded, so decoding will be slower: {}", error.what());
-      record_steps_ = false;
-      return nullptr;
-    }
-  }
-
-  void forget_recordings() {
-    driver_.wait_for_all();  // One of them may be running.
-    recordings_.clear();
-  }
-
-  void queue_results(const Step& step, const WrittenStep& written, Flight& flight) {
+  void queue_results(const Step& step, Flight& flight) {
     const std::optional<SampleArguments>& sample = memory_.program.sample;
     flight.wanted.clear();
     for (const Step::Output& output : step.outputs) {
@@ -246,7 +266,7 @@ class GpuBackend final : public Backend {
       driver_.download(flight.logits.get(), sample->logits.values, row_bytes * step.outputs.size());
     }
     if (std::ranges::any_of(flight.wanted, &Flight::Wanted::token)) {
-      pass_.launch_sampling(written, first_result(submitted_));
+      pass_.launch_sampling(written_, first_result(submitted_));
       driver_.download(flight.tokens.get(), memory_.program.sampled + first_result(submitted_),
                        sizeof(Token) * step.outputs.size());
     }
@@ -258,24 +278,29 @@ class GpuBackend final : public Backend {
 
   Gpu& gpu_;
   Driver& driver_;
+  std::string id_;
   StepLimits limits_;
+  int ops_;
   StepInputLayout inputs_;
   MemoryMap::Allocated memory_;
   ForwardPass pass_;
-  bool record_steps_;
+  std::optional<HostedExperts> hosted_;
+  std::optional<StepRunner> runner_;
+  WrittenStep written_;  // The latest.
   bool started_early_ = false;
-  std::map<StepShape, Owned<Graph>> recordings_;
   std::array<Flight, kStepsInFlight> flights_;
-  Owned<std::byte> page_staging_;  // Only once a page has been copied.
+  Owned<std::byte> staging_;
+  size_t staging_bytes_ = 0;
+  std::set<const StageBackend*> peers_;  // That this card copies from directly.
   uint64_t submitted_ = 0;
   uint64_t collected_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> load_on_gpu(Gpu& gpu, const Program& program, const StepLimits& limits,
-                                     Operands operands, bool record_steps) {
-  return std::make_unique<GpuBackend>(gpu, program, limits, operands, record_steps);
+std::unique_ptr<StageBackend> load_on_gpu(Gpu& gpu, const Program& program, const StepLimits& limits,
+                                          const LoadSettings& settings) {
+  return std::make_unique<GpuBackend>(gpu, program, limits, settings);
 }
 
 }  // namespace ruddle::gpu

@@ -1,14 +1,23 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "backends/gpu/gpu.h"
 #include "ops/backend.h"
 
 namespace ruddle::gpu {
 
-// The Gpu and the Program outlive the backend.
-std::unique_ptr<Backend> load_on_gpu(Gpu& gpu, const Program& program, const StepLimits& limits,
-                                     Operands operands, bool record_steps);
+struct LoadSettings {
+  std::string id;  // For messages.
+  Operands operands;
+  bool record_steps;
+  ExpertHost* host;  // Null if the Program has no hosted experts.
+  HostingPolicy policy;
+};
+
+// The Gpu, the Program and the host outlive the backend.
+std::unique_ptr<StageBackend> load_on_gpu(Gpu& gpu, const Program& program, const StepLimits& limits,
+                                          const LoadSettings& settings);
 
 }  // namespace ruddle::gpu

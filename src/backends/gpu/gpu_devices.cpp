@@ -11,6 +11,8 @@
 #include "backends/gpu/kernel_images.h"
 #include "backends/gpu/memory_map.h"
 #include "base/error.h"
+#include "base/log.h"
+#include "base/units.h"
 
 namespace ruddle::gpu {
 namespace {
@@ -38,27 +40,52 @@ class AssumedGpu : public Device {
 
 class OpenGpu final : public AssumedGpu {
  public:
-  OpenGpu(DeviceInfo info, std::unique_ptr<Gpu> gpu, Operands operands, bool record_steps)
+  OpenGpu(DeviceInfo info, std::unique_ptr<Gpu> gpu, Operands operands, bool record_steps, bool integrated)
       : AssumedGpu(std::move(info), gpu->family()),
         gpu_(std::move(gpu)),
         operands_(operands),
-        record_steps_(record_steps) {}
+        record_steps_(record_steps),
+        integrated_(integrated) {}
 
   std::unique_ptr<Backend> load(const Program& program, const StepLimits& limits) override {
-    return load_on_gpu(*gpu_, program, limits, operands_, record_steps_);
+    return load_watching_memory(nullptr, {}, program, limits);
+  }
+  std::unique_ptr<Backend> load_beside(ExpertHost& host, const HostingPolicy& policy, const Program& program,
+                                       const StepLimits& limits) override {
+    return load_watching_memory(&host, policy, program, limits);
   }
   double measure_read_bandwidth() override { return gpu_->measure_read_bandwidth(); }
 
  private:
+  // Windows drivers put what doesn't suit them in system memory, without an error.
+  std::unique_ptr<Backend> load_watching_memory(ExpertHost* host, const HostingPolicy& policy,
+                                                const Program& program, const StepLimits& limits) {
+    constexpr uint64_t kNoise = 256 * kMiB;  // Other programs come and go too.
+    const uint64_t free_before = gpu_->driver().free_bytes();
+    std::unique_ptr<Backend> backend =
+        load_on_gpu(*gpu_, program, limits, {info().id, operands_, record_steps_, host, policy});
+    const uint64_t taken = free_before - std::min(free_before, gpu_->driver().free_bytes());
+    const uint64_t planned = footprint(program, limits).total();
+    log_debug("{} took {} bytes for a plan of {}", info().id, taken, planned);
+    if (!integrated_ && taken + kNoise < planned) {
+      log_warning(
+          "{} of the model seem to be in system memory rather than on {}, which is many times slower; close "
+          "other "
+          "programs that use the card, or use --vram {}M",
+          format_bytes(planned - taken), info().id, taken / kMiB);
+    }
+    return backend;
+  }
+
   std::unique_ptr<Gpu> gpu_;
   Operands operands_;
   bool record_steps_;
+  bool integrated_;
 };
 
 GpuCandidate judge(const Card& card) {
   GpuCandidate candidate = {.info = card.info,
                             .integrated = card.integrated,
-                            .shares_host_memory = card.shares_host_memory,
                             .pci_address = card.pci_address,
                             .driver = card.driver};
   const std::string& own_target = card.info.target;
@@ -137,18 +164,20 @@ std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options)
       std::make_unique<Gpu>(card->open(), family, card->compute_units,
                             [target](std::string_view module) { return kernel_image(target, module); });
   info.free_bytes = std::min(gpu->driver().free_bytes(), info.free_bytes);
-  return std::make_unique<OpenGpu>(std::move(info), std::move(gpu), operands, options.record_steps);
+  return std::make_unique<OpenGpu>(std::move(info), std::move(gpu), operands, options.record_steps,
+                                   card->integrated);
 }
 
-std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes) {
+std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes, int index) {
   const std::string name(target);
   const bool nvidia = name.starts_with("sm_");
   const Family* family = family_of(nvidia ? kernel_target_for(name).value_or("sm_80").c_str() : name.c_str());
   if (family == nullptr)
     fail("{} is not a GPU target that Ruddle knows; name one such as gfx1100, gfx1201 or sm_80", name);
-  return std::make_unique<AssumedGpu>(DeviceInfo{DeviceInfo::Kind::kGpu, nvidia ? "cuda:0" : "hip:0",
-                                                 "assumed " + name, name, memory_bytes, memory_bytes},
-                                      *family);
+  return std::make_unique<AssumedGpu>(
+      DeviceInfo{DeviceInfo::Kind::kGpu, fmt::format("{}:{}", nvidia ? "cuda" : "hip", index),
+                 "assumed " + name, name, memory_bytes, memory_bytes},
+      *family);
 }
 
 }  // namespace ruddle::gpu

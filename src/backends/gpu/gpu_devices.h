@@ -22,7 +22,6 @@ struct GpuCandidate {
   bool usable = false;
   std::string reason;  // Why it is or isn't usable, with the remedy.
   bool integrated = false;
-  bool shares_host_memory = false;
   std::string pci_address;  // Where known.
   std::string driver;       // With its version.
 };
@@ -40,8 +39,8 @@ GpuSurvey survey_gpus();
 // `id` is "hip:N" or "cuda:N". Fails with the reason if that card is absent or unusable.
 std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options = {});
 
-// A card that is not here, to plan for. Fails for an unknown target.
-std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes);
+// A card that is not here, to plan for, with `index` in its id. Fails for an unknown target.
+std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes, int index = 0);
 
 // The targets whose kernels this binary holds.
 std::vector<std::string> built_targets();

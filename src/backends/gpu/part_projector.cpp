@@ -28,16 +28,21 @@ PartProjector::PartProjector(Gpu& gpu, const DeviceProgram& program, Operands op
     : gpu_(gpu), program_(program), tiles_(gpu, program, operands) {
   for (const DeviceOp& op : program.ops) {
     if (const auto* mixture = std::get_if<Mixture>(&op)) {
-      for (const Parts& parts : mixture->gate_and_up) load_kernels(parts);
-      load_kernels(mixture->down);
-      sort_ = gpu.kernel("arrange", "sort_by_expert");
-      combine_ = gpu.kernel("arrange", "combine_experts");
-      gate_ = gpu.kernel("rows", "apply_gate");
+      load_kernels(*mixture);
     } else if (const auto* projection = std::get_if<HeadProjection>(&op)) {
       load_kernels(projection->parts);
       place_heads_ = gpu.kernel("arrange", "place_heads");
     }
   }
+  for (const auto& [index, hosted] : program.hosted) load_kernels(hosted.mixture);
+}
+
+void PartProjector::load_kernels(const Mixture& mixture) {
+  for (const Parts& parts : mixture.gate_and_up) load_kernels(parts);
+  load_kernels(mixture.down);
+  sort_ = gpu_.kernel("arrange", "sort_by_expert");
+  combine_ = gpu_.kernel("arrange", "combine_experts");
+  gate_ = gpu_.kernel("rows", "apply_gate");
 }
 
 void PartProjector::load_kernels(const Parts& parts) {
@@ -52,8 +57,22 @@ void PartProjector::launch(const Mixture& mixture, int tokens) const {
       std::ranges::all_of(mixture.gate_and_up, [&](const Parts& parts) { return fits_matvec(parts); })) {
     launch_each_pick(mixture, tokens);
   } else {
-    launch_sorted(mixture, tokens);
+    launch_sorted(mixture, tokens, [&](const auto&... arguments) { tiles_.launch(arguments...); });
   }
+}
+
+void PartProjector::launch_supplied(const Mixture& mixture, int tokens, const Supply& supply) const {
+  size_t next = 0;
+  launch_sorted(
+      mixture, tokens,
+      [&](const TileProducts::Batch& batch, std::span<const Parts> matrices, const Epilogue& epilogue) {
+        for (const Parts& parts : matrices) {
+          tiles_.stage(batch, parts.matrix.type);
+          supply(next++, [&](const uint64_t* addresses) {
+            tiles_.multiply(batch, {parts.matrix, addresses}, epilogue);
+          });
+        }
+      });
 }
 
 void PartProjector::launch(const HeadProjection& projection, int tokens) const {
@@ -123,15 +142,17 @@ void PartProjector::launch_each_pick(const Mixture& mixture, int tokens) const {
                 tokens, 1);
 }
 
-void PartProjector::launch_sorted(const Mixture& mixture, int tokens) const {
+// `multiply` does the job of TileProducts::launch.
+template <class Multiply>
+void PartProjector::launch_sorted(const Mixture& mixture, int tokens, const Multiply& multiply) const {
   TileProducts::Batch batch = batch_of(mixture.in, tokens, mixture.used, mixture.experts);
   const SortArguments sorting = {mixture.choices, mixture.experts, arrangement_of(batch)};
   gpu_.driver().launch({sort_, {}, kSortThreads, kSortSharedBytes}, &sorting);
-  tiles_.launch(batch, mixture.gate_and_up, gate_and_up_epilogue(mixture));
+  multiply(batch, std::span(mixture.gate_and_up), gate_and_up_epilogue(mixture));
   launch_gating(mixture, tokens);
   batch.stage.in = mixture.hidden;
   batch.stage.reads_picks = true;
-  tiles_.launch(batch, {&mixture.down, 1}, {.out = mixture.products});
+  multiply(batch, std::span(&mixture.down, 1), Epilogue{.out = mixture.products});
   const CombineArguments combining = {mixture.products, program_.placements, mixture.choices, mixture.used,
                                       mixture.out};
   gpu_.driver().launch({combine_, {tokens, ceil_div(mixture.out.width, kRowThreads)}, kRowThreads},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "backends/gpu/device_program.h"
 #include "backends/gpu/gpu.h"
 #include "backends/gpu/product_launches.h"
@@ -15,12 +17,19 @@ class PartProjector {
   void launch(const Mixture& mixture, int tokens) const;
   void launch(const HeadProjection& projection, int tokens) const;
 
+  // Brings one of a Mixture's matrices to the card, some experts at a time, and passes each lot's table of
+  // addresses to `multiply`. Gate and up come first, then down.
+  using Supply = std::function<void(size_t matrix, const std::function<void(const uint64_t*)>& multiply)>;
+  void launch_supplied(const Mixture& mixture, int tokens, const Supply& supply) const;
+
  private:
   void load_kernels(const Parts& parts);
+  void load_kernels(const Mixture& mixture);
   bool fits_matvec(const Parts& parts, int summed_picks = 1) const;
   void launch_matvec(PartMatvecArguments arguments, int tokens, int picks) const;
   void launch_each_pick(const Mixture& mixture, int tokens) const;
-  void launch_sorted(const Mixture& mixture, int tokens) const;
+  template <class Multiply>
+  void launch_sorted(const Mixture& mixture, int tokens, const Multiply& multiply) const;
   void launch_gating(const Mixture& mixture, int tokens) const;
   TileProducts::Batch batch_of(const Activations& in, int tokens, int picks, int parts) const;
   Arrangement arrangement_of(const TileProducts::Batch& batch) const;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/gpu/kernels/layouts.h"
 
@@ -65,37 +66,51 @@ const GemmShape& TileProducts::shape_for(int tokens) const {
   return tokens <= kNarrowTokens ? gpu_.family().narrow : gpu_.family().wide;
 }
 
-void TileProducts::launch(Batch batch, std::span<const Parts> matrices, const Epilogue& epilogue) const {
-  const Family& family = gpu_.family();
-  const GemmShape& shape = *batch.shape;
-  const int chunks = ceil_div(batch.stage.in.width, kChunkWeights);
-  batch.stage.staged = {program_.staged_operands, program_.row_scales, batch.token_tiles, chunks};
+void TileProducts::launch(const Batch& batch, std::span<const Parts> matrices,
+                          const Epilogue& epilogue) const {
   std::optional<Operands> staged_as;
   for (const Parts& parts : matrices) {
-    const FormatKernels& kernels = formats_.at(parts.matrix.type);
-    if (staged_as != kernels.operands) {
-      gpu_.driver().launch({kernels.stage, {batch.tokens, batch.stage.picks}, kRowThreads, kRowSharedBytes},
-                           &batch.stage);
-      staged_as = kernels.operands;
-    }
-    const int row_blocks = ceil_div(parts.matrix.tiles, shape.waves * shape.row_tiles);
-    const int splits = choose_splits(shape, batch.token_blocks * row_blocks, chunks, gpu_.compute_units());
-    const GemmArguments arguments = {.staged = batch.stage.staged,
-                                     .parts = parts,
-                                     .runs = batch.runs,
-                                     .out_step = batch.out_step,
-                                     .tokens = batch.tokens,
-                                     .token_blocks = batch.token_blocks,
-                                     .splits = splits,
-                                     .partial_sums = reinterpret_cast<float*>(program_.workspace),
-                                     .arrivals = program_.arrivals,
-                                     .epilogue = epilogue};
-    gpu_.driver().launch({&shape == &family.narrow ? kernels.narrow : kernels.wide,
-                          {batch.token_blocks, row_blocks, splits},
-                          shape.waves * family.wave_size,
-                          gemm_shared_bytes(shape, kernels.operands)},
-                         &arguments);
+    const Operands operands = formats_.at(parts.matrix.type).operands;
+    if (std::exchange(staged_as, operands) != operands) stage(batch, parts.matrix.type);
+    multiply(batch, parts, epilogue);
   }
+}
+
+StagedActivations TileProducts::staged(const Batch& batch) const {
+  return {program_.staged_operands, program_.row_scales, batch.token_tiles,
+          ceil_div(batch.stage.in.width, kChunkWeights)};
+}
+
+void TileProducts::stage(const Batch& batch, WeightType type) const {
+  StageArguments arguments = batch.stage;
+  arguments.staged = staged(batch);
+  gpu_.driver().launch(
+      {formats_.at(type).stage, {batch.tokens, arguments.picks}, kRowThreads, kRowSharedBytes}, &arguments);
+}
+
+void TileProducts::multiply(const Batch& batch, const Parts& parts, const Epilogue& epilogue) const {
+  const Family& family = gpu_.family();
+  const GemmShape& shape = *batch.shape;
+  const FormatKernels& kernels = formats_.at(parts.matrix.type);
+  const StagedActivations input = staged(batch);
+  const int row_blocks = ceil_div(parts.matrix.tiles, shape.waves * shape.row_tiles);
+  const int splits =
+      choose_splits(shape, batch.token_blocks * row_blocks, input.chunks, gpu_.compute_units());
+  const GemmArguments arguments = {.staged = input,
+                                   .parts = parts,
+                                   .runs = batch.runs,
+                                   .out_step = batch.out_step,
+                                   .tokens = batch.tokens,
+                                   .token_blocks = batch.token_blocks,
+                                   .splits = splits,
+                                   .partial_sums = reinterpret_cast<float*>(program_.workspace),
+                                   .arrivals = program_.arrivals,
+                                   .epilogue = epilogue};
+  gpu_.driver().launch({&shape == &family.narrow ? kernels.narrow : kernels.wide,
+                        {batch.token_blocks, row_blocks, splits},
+                        shape.waves * family.wave_size,
+                        gemm_shared_bytes(shape, kernels.operands)},
+                       &arguments);
 }
 
 }  // namespace ruddle::gpu

@@ -40,7 +40,10 @@ class TileProducts {
   void load_kernels(WeightType type);
   // For so many tokens a matrix.
   const GemmShape& shape_for(int tokens) const;
-  void launch(Batch batch, std::span<const Parts> matrices, const Epilogue& epilogue) const;
+  void launch(const Batch& batch, std::span<const Parts> matrices, const Epilogue& epilogue) const;
+  // Its two halves, for one input and many launches of one format.
+  void stage(const Batch& batch, WeightType type) const;
+  void multiply(const Batch& batch, const Parts& parts, const Epilogue& epilogue) const;
 
  private:
   struct FormatKernels {
@@ -49,6 +52,8 @@ class TileProducts {
     Kernel* wide;
     Kernel* narrow;
   };
+
+  StagedActivations staged(const Batch& batch) const;
 
   Gpu& gpu_;
   const DeviceProgram& program_;

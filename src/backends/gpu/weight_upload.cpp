@@ -12,6 +12,7 @@ namespace ruddle::gpu {
 namespace {
 
 constexpr size_t kStagingBytes = kWorkspaceBytes / 4;
+constexpr int kBlockRows = kRowThreads / 8;
 
 // Runtimes lock the pages of any other source, which crawls on a large mapping. With two buffers the host
 // fills one while the card drains the other.
@@ -58,25 +59,22 @@ void upload_matrix(Gpu& gpu, Staging& staging, std::byte* workspace, const Weigh
     fail("tensor {} has rows of {} weights, too long for the GPU; use --device cpu", upload.weight->name,
          weight.columns);
   }
-  constexpr int kBlockRows = kRowThreads / 8;
   const int batch =
       static_cast<int>(std::min<size_t>(kStagingBytes / bytes_per_row, size_t{32768} * kBlockRows));
   for (int first = 0; first < weight.rows; first += batch) {
     const int rows = std::min(batch, weight.rows - first);
     staging.upload(workspace, {weight.row(first), rows * bytes_per_row});
-    const RepackArguments arguments = {reinterpret_cast<const char*>(workspace),
-                                       upload.matrix,
-                                       rows,
-                                       weight.columns,
-                                       upload.first_row + first,
-                                       upload.gated_side};
-    gpu.driver().launch(
-        {gpu.kernel("repack", "repack"), {upload.matrix.units, ceil_div(rows, kBlockRows)}, kRowThreads},
-        &arguments);
+    launch_repack(gpu, {reinterpret_cast<const char*>(workspace), upload.matrix, rows, weight.columns,
+                        upload.first_row + first, upload.gated_side});
   }
 }
 
 }  // namespace
+
+void launch_repack(Gpu& gpu, const RepackArguments& arguments, int matrices) {
+  const Grid grid = {arguments.matrix.units, ceil_div(arguments.rows, kBlockRows), matrices};
+  gpu.driver().launch({gpu.kernel("repack", "repack"), grid, kRowThreads}, &arguments);
+}
 
 void upload_weights(Gpu& gpu, const DeviceProgram& program) {
   Staging staging(gpu.driver());

@@ -5,6 +5,8 @@
 
 namespace ruddle::gpu {
 
+void launch_repack(Gpu& gpu, const RepackArguments& arguments, int matrices = 1);
+
 // Copies a laid-out Program's weights to the card, which packs them as they arrive. Returns when done.
 void upload_weights(Gpu& gpu, const DeviceProgram& program);
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "backends/harness/checks.h"
@@ -12,6 +13,8 @@ namespace ruddle::harness {
 
 struct BackendPair {
   BackendPair(Trial& trial, const Program& program, const StepLimits& limits);
+  BackendPair(std::unique_ptr<Backend> tested_backend, std::unique_ptr<Backend> reference_backend)
+      : tested(std::move(tested_backend)), reference(std::move(reference_backend)) {}
 
   void write_buffer(BufferId buffer, std::span<const float> values) const;
   void run(const Step& step) const;

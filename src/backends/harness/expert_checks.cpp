@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/harness/comparison.h"
+#include "backends/harness/reference_expert_host.h"
 #include "base/error.h"
 
 namespace ruddle::harness {
@@ -174,41 +175,67 @@ Experts make_experts(const ExpertsCase& shape, Program& program, RandomData& ran
   return op;
 }
 
+void check_step(const ExpertsCase& shape, const Experts& op, const BackendPair& backends, int step_rows,
+                RandomData& random) {
+  const bool rounded = shape.hidden > 0 && weight_format(shape.down).quantized;
+  std::vector<float> in(static_cast<size_t>(step_rows) * shape.width), choices;
+  std::vector<PageId> order = random.shuffled_pages(shape.count);
+  for (int row = 0; row < step_rows; ++row) {
+    random.fill_exact(std::span(in).subspan(row * shape.width, shape.width), 1);
+    // Skewed rows all choose one expert, and never the last.
+    const bool skewed = shape.spread == Spread::kSkewed;
+    for (int i = skewed ? 1 : 0; i < shape.used && shape.spread != Spread::kSame; ++i)
+      std::swap(order[i], order[i + random.below(shape.count - (skewed ? 1 : 0) - i)]);
+    choices.insert(choices.end(), order.begin(), order.begin() + shape.used);
+    for (int i = 0; i < shape.used; ++i) choices.push_back(random.uniform(0.3F, 1));
+  }
+  const std::vector<float> earlier = random.normals(in.size());
+  backends.write_buffer(op.in, in);
+  backends.write_buffer(op.choices, choices);
+  backends.write_buffer(op.out, earlier);
+  backends.run(plain_step(step_rows));
+
+  const std::vector<float> expected = backends.reference->read_buffer(op.out, step_rows);
+  std::vector<float> sums = expected;
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] -= earlier[i];
+  std::vector<float> tolerances =
+      share_of_size(sums, shape.width, rounded ? kRoundedTolerance : kExactTolerance);
+  for (size_t i = 0; i < sums.size(); ++i) tolerances[i] += 1e-6F * std::abs(earlier[i]);
+  expect_close("out", backends.tested->read_buffer(op.out, step_rows), expected, tolerances, shape.width);
+}
+
 void check_experts(const ExpertsCase& shape, int rows, Trial& trial) {
-  RandomData& random = trial.random;
   Program program;
-  const Experts op = make_experts(shape, program, random);
+  const Experts op = make_experts(shape, program, trial.random);
   program.ops.push_back({op});
   const BackendPair backends(trial, program, plain_limits(rows));
-  const bool rounded = shape.hidden > 0 && weight_format(shape.down).quantized;
-
   // A second, shorter step shows what the first has left behind.
-  for (const int step_rows : {rows, ceil_div(rows, 3)}) {
-    std::vector<float> in(static_cast<size_t>(step_rows) * shape.width), choices;
-    std::vector<PageId> order = random.shuffled_pages(shape.count);
-    for (int row = 0; row < step_rows; ++row) {
-      random.fill_exact(std::span(in).subspan(row * shape.width, shape.width), 1);
-      // Skewed rows all choose one expert, and never the last.
-      const bool skewed = shape.spread == Spread::kSkewed;
-      for (int i = skewed ? 1 : 0; i < shape.used && shape.spread != Spread::kSame; ++i)
-        std::swap(order[i], order[i + random.below(shape.count - (skewed ? 1 : 0) - i)]);
-      choices.insert(choices.end(), order.begin(), order.begin() + shape.used);
-      for (int i = 0; i < shape.used; ++i) choices.push_back(random.uniform(0.3F, 1));
-    }
-    const std::vector<float> earlier = random.normals(in.size());
-    backends.write_buffer(op.in, in);
-    backends.write_buffer(op.choices, choices);
-    backends.write_buffer(op.out, earlier);
-    backends.run(plain_step(step_rows));
+  for (const int step_rows : {rows, ceil_div(rows, 3)})
+    check_step(shape, op, backends, step_rows, trial.random);
+}
 
-    const std::vector<float> expected = backends.reference->read_buffer(op.out, step_rows);
-    std::vector<float> sums = expected;
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] -= earlier[i];
-    std::vector<float> tolerances =
-        share_of_size(sums, shape.width, rounded ? kRoundedTolerance : kExactTolerance);
-    for (size_t i = 0; i < sums.size(); ++i) tolerances[i] += 1e-6F * std::abs(earlier[i]);
-    expect_close("out", backends.tested->read_buffer(op.out, step_rows), expected, tolerances, shape.width);
+// Steps of `rows` send the experts to the card, and shorter ones share them with the host, while the cache
+// swaps as often as it can. A device that isn't a GPU is the host, and runs them as any others.
+void check_hosted(const ExpertsCase& shape, int cached, int rows, int rounds, Trial& trial) {
+  Program program;
+  Experts op = make_experts(shape, program, trial.random);
+  op.hosted = trial.tested.info().is_gpu();
+  op.cached = cached;
+  program.ops.push_back({op});
+  const StepLimits limits = plain_limits(rows);
+  ReferenceExpertHost host(trial.reference.load(program, limits));
+  const BackendPair backends(op.hosted ? trial.tested.load_beside(host, {rows, 0}, program, limits)
+                                       : trial.tested.load(program, limits),
+                             trial.reference.load(program, limits));
+  for (int round = 0; round < rounds; ++round) {
+    for (const int step_rows : {1, rows - 1, 1, rows})
+      check_step(shape, op, backends, step_rows, trial.random);
   }
+  const ExpertTraffic traffic = backends.tested->expert_traffic();
+  const bool may_swap = cached > 0 && cached < shape.count && rounds > 1;
+  if (op.hosted && (std::cmp_not_equal(traffic.streamed_layers, rounds) || (may_swap && traffic.swaps == 0)))
+    fail("{} steps were streamed and {} experts swapped, which leaves a path unchecked",
+         traffic.streamed_layers, traffic.swaps);
 }
 
 void add(std::vector<Check>& checks, Level level, const RouteCase& shape, int rows) {
@@ -276,11 +303,26 @@ void add_experts_checks(std::vector<Check>& checks) {
   }
 }
 
+void add_hosted_checks(std::vector<Check>& checks) {
+  const auto add_hosted = [&](Level level, const ExpertsCase& shape, int cached, int rows, int rounds) {
+    checks.push_back({fmt::format("hosted {} cached={}", name_of(shape, rows), cached), level,
+                      [=](Trial& trial) { check_hosted(shape, cached, rows, rounds, trial); }});
+  };
+  add_hosted(Level::kQuick, {kQ8_0, kQ8_0, kQ4_0, 32, 32, 3, 2}, 1, 2, 1);
+  for (const int cached : {0, 3, 9})
+    add_hosted(Level::kStandard, {kQ5_0, kQ5_0, kF16, 96, 43, 9, 2}, cached, 12, 3);
+  add_hosted(Level::kStandard, {kQ4_K, kQ5_K, kQ8_0, 256, 32, 12, 3, Spread::kSame}, 4, 5, 3);
+  add_hosted(Level::kStandard, {kF32, kF32, kQ6_K, 256, 0, 5, 2}, 2, 3, 3);
+  add_hosted(Level::kStandard, {kQ8_0, kBF16, kF32, 96, 21, 20, 4}, 6, 70, 2);
+  add_hosted(Level::kFull, {kQ4_K, kQ4_K, kQ6_K, 2048, 768, 24, 4}, 9, 20, 3);
+}
+
 }  // namespace
 
 void add_expert_checks(std::vector<Check>& checks) {
   add_route_checks(checks);
   add_experts_checks(checks);
+  add_hosted_checks(checks);
 }
 
 }  // namespace ruddle::harness

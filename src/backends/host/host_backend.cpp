@@ -32,6 +32,12 @@ HostBackend::HostBackend(const Program& program, const StepLimits& limits)
 }
 
 void HostBackend::submit(const Step& step) {
+  begin(step);
+  run_ops(0, static_cast<int>(program_.ops.size()));
+  finish(step);
+}
+
+void HostBackend::begin(const Step& step) {
   RUDDLE_INVARIANT(results_.size() < kStepsInFlight);
   RUDDLE_INVARIANT(std::ssize(step.tokens) <= limits_.rows && std::ssize(step.outputs) <= limits_.outputs);
   RUDDLE_INVARIANT(std::ssize(step.sequences) <= limits_.sequences);
@@ -39,7 +45,14 @@ void HostBackend::submit(const Step& step) {
   list_rows();
   begin_step();
   results_.emplace_back().outputs.resize(step.outputs.size());
-  for (const Op& op : program_.ops) std::visit([this](const auto& kind) { this->execute(kind); }, op.kind);
+}
+
+void HostBackend::run_ops(int first, int end) {
+  for (int op = first; op < end; ++op)
+    std::visit([this](const auto& kind) { this->execute(kind); }, program_.ops[op].kind);
+}
+
+void HostBackend::finish(const Step&) {
   sampled_.clear();
   for (const StepResult::Output& output : results_.back().outputs) sampled_.push_back(output.token);
 }

@@ -24,10 +24,14 @@ struct Activations {
   float* row(int index) const { return data + static_cast<size_t>(index) * width; }
 };
 
-class HostBackend : public Backend {
+class HostBackend : public StageBackend {
  public:
   void submit(const Step& step) final;
+  void begin(const Step& step) final;
+  void run_ops(int first, int end) final;
+  void finish(const Step& step) final;
   StepResult collect() final;
+  bool works_in_submit() const final { return true; }
   size_t page_bytes(PagePoolKind pool) const final { return cache_.page_bytes(pool); }
   void read_page(PagePoolKind pool, PageId page, std::span<std::byte> bytes) final {
     cache_.read_page(pool, page, bytes);
@@ -79,7 +83,7 @@ class HostBackend : public Backend {
   StepLimits limits_;
   std::deque<ReservedMemory> buffers_;
   HostCache cache_;
-  const Step* step_ = nullptr;  // Valid during submit().
+  const Step* step_ = nullptr;  // Valid from begin() to finish().
   std::vector<Row> rows_;
   std::vector<Token> sampled_;  // By the latest step.
   std::deque<StepResult> results_;

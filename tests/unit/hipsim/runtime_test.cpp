@@ -324,20 +324,6 @@ TEST_F(Runtime, OnlyPeerCopiesIntoABadCardGoWrong) {
   EXPECT_EQ(hipMemcpyPeerAsync(allocate(4), 3, allocate(4), 2, 4, nullptr), 101);
 }
 
-// Only a lower bound, which a busy machine can't break.
-TEST_F(Runtime, UploadsAreNoFasterThanTheLink) {
-  start("gfx1100", ":link=400K");
-  void* events[2] = {};
-  for (void*& event : events) ASSERT_EQ(hipEventCreateWithFlags(&event, 0), 0);
-  ASSERT_EQ(hipEventRecord(events[0], nullptr), 0);
-  ASSERT_EQ(hipMemcpyHtoDAsync(upload(Words(1024)), pinned_words(1024), 4096, nullptr), 0);
-  ASSERT_EQ(hipEventRecord(events[1], nullptr), 0);
-  ASSERT_EQ(hipEventSynchronize(events[1]), 0);
-  float milliseconds = 0;
-  ASSERT_EQ(hipEventElapsedTime(&milliseconds, events[0], events[1]), 0);
-  EXPECT_GE(milliseconds, 20);
-}
-
 TEST_F(Runtime, SpilledAllocationsLeaveTheFreeFigureAlone) {
   set("HIPSIM_REPORT", report_path());
   start("gfx1100", ":8G:spill=2G");

@@ -13,10 +13,10 @@
 #include "base/system_files.h"
 
 #if __has_include(<hip/hip_runtime_api.h>)
-// NOLINTBEGIN(bugprone-reserved-identifier): the header's own switches.
+// NOLINTBEGIN(clang-diagnostic-reserved-macro-identifier): the header's own switches.
 #define __HIP_PLATFORM_AMD__
 #define __HIP_DISABLE_CPP_FUNCTIONS__
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-macro-identifier)
 #include <hip/hip_runtime_api.h>
 #define RUDDLE_HAS_HIP_HEADERS
 #endif
@@ -105,6 +105,13 @@ TEST(RealHip, DeclaresEachFunctionAsRuddleCallsIt) {
   EXPECT_BOUND(calls.free, hipFree);
   EXPECT_BOUND(calls.allocate_pinned, hipHostMalloc);
   EXPECT_BOUND(calls.free_pinned, hipHostFree);
+  EXPECT_BOUND(calls.pin, hipHostRegister);
+  EXPECT_BOUND(calls.unpin, hipHostUnregister);
+  EXPECT_BOUND(calls.queue_wait, hipStreamWaitEvent);
+  EXPECT_BOUND(can_reach, hipDeviceCanAccessPeer);
+  EXPECT_BOUND(enable_peer, hipDeviceEnablePeerAccess);
+  EXPECT_BOUND(copy_between, hipMemcpyPeerAsync);
+  EXPECT_EQ(kPeerAccessAlreadyEnabled, hipErrorPeerAccessAlreadyEnabled);
   EXPECT_BOUND(calls.upload, hipMemcpyHtoDAsync);
   EXPECT_BOUND(calls.download, hipMemcpyDtoHAsync);
   EXPECT_BOUND(calls.fill, hipMemsetD8Async);
@@ -135,7 +142,7 @@ TEST(RealHip, DeclaresEachFunctionAsRuddleCallsIt) {
   EXPECT_BOUND(device_pci_address, hipDeviceGetPCIBusId);
   EXPECT_BOUND(device_properties, hipGetDeviceProperties);
   // A new function needs its line above.
-  EXPECT_EQ(offsetof(HipApi, properties_layout), 34 * sizeof(void*));
+  EXPECT_EQ(offsetof(HipApi, properties_layout), 40 * sizeof(void*));
 }
 
 TEST(RealHip, DeclaresTheSameConstants) {

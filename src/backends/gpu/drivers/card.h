@@ -17,7 +17,6 @@ struct Card {
   DeviceInfo info;
   int compute_units = 0;
   bool integrated = false;
-  bool shares_host_memory = false;
   std::string pci_address;  // "0000:03:00.0", where known.
   std::string driver;       // With its version: "HIP 6.3.42134".
   std::string obstacle;     // If not empty, why no kernel may run on it, with the remedy.

@@ -34,6 +34,10 @@ struct Cuda {
   int (*release_context)(int device);
   int (*set_context)(void* context);
   int (*set_kernel_attribute)(Kernel* kernel, int attribute, int value);
+  int (*can_reach)(int* result, int device, int peer);
+  int (*enable_peer)(void* peer_context, unsigned flags);
+  int (*copy_between)(void* to, void* to_context, const void* from, void* from_context, size_t bytes,
+                      Stream* stream);
 
   explicit Cuda(const SharedLibrary& library) {
     library.bind(init, "cuInit");
@@ -48,11 +52,16 @@ struct Cuda {
     library.bind(release_context, "cuDevicePrimaryCtxRelease_v2");
     library.bind(set_context, "cuCtxSetCurrent");
     library.bind(set_kernel_attribute, "cuFuncSetAttribute");
+    library.bind(can_reach, "cuDeviceCanAccessPeer");
+    library.bind(enable_peer, "cuCtxEnablePeerAccess");
+    library.bind(copy_between, "cuMemcpyPeerAsync");
     library.bind(calls.memory_info, "cuMemGetInfo_v2");
     library.bind(calls.allocate, "cuMemAlloc_v2");
     library.bind(calls.free, "cuMemFree_v2");
     library.bind(calls.allocate_pinned, "cuMemHostAlloc");
     library.bind(calls.free_pinned, "cuMemFreeHost");
+    library.bind(calls.pin, "cuMemHostRegister_v2");
+    library.bind(calls.unpin, "cuMemHostUnregister");
     library.bind(calls.upload, "cuMemcpyHtoDAsync_v2");
     library.bind(calls.download, "cuMemcpyDtoHAsync_v2");
     library.bind(calls.fill, "cuMemsetD8Async");
@@ -63,6 +72,7 @@ struct Cuda {
     library.bind(calls.destroy_event, "cuEventDestroy_v2");
     library.bind(calls.mark_event, "cuEventRecord");
     library.bind(calls.wait_for_event, "cuEventSynchronize");
+    library.bind(calls.queue_wait, "cuStreamWaitEvent");
     library.bind(calls.load_module, "cuModuleLoadData");
     library.bind(calls.unload_module, "cuModuleUnload");
     library.bind(calls.find_kernel, "cuModuleGetFunction");
@@ -104,6 +114,15 @@ std::unique_ptr<Driver> open_card(const Cuda& cuda, const std::string& id, int d
       .calls = cuda.calls,
       .describe = [cuda](int status) { return cuda.describe(status); },
       .select = [cuda, context] { return cuda.set_context(context.get()); },
+      .index = device,
+      .context = retained,
+      .can_reach = cuda.can_reach,
+      .enable_peer = [cuda](const RuntimeCard& peer) { return cuda.enable_peer(peer.context, 0); },
+      .copy_from =
+          [cuda, retained](void* to, const RuntimeCard& peer, const void* from, size_t bytes,
+                           Stream* stream) {
+            return cuda.copy_between(to, retained, from, peer.context, bytes, stream);
+          },
   };
   // More than 48 KiB has to be asked for, and only the kernels for Ampere and later use that much.
   if (cuda.attribute(device, kCapabilityMajor) >= 8) {

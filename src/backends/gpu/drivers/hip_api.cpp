@@ -14,6 +14,8 @@ void bind_calls(const SharedLibrary& library, RuntimeCalls& calls) {
   library.bind(calls.free, "hipFree");
   library.bind(calls.allocate_pinned, "hipHostMalloc");
   library.bind(calls.free_pinned, "hipHostFree");
+  library.bind(calls.pin, "hipHostRegister");
+  library.bind(calls.unpin, "hipHostUnregister");
   library.bind(calls.upload, "hipMemcpyHtoDAsync");
   library.bind(calls.download, "hipMemcpyDtoHAsync");
   library.bind(calls.fill, "hipMemsetD8Async");
@@ -24,6 +26,7 @@ void bind_calls(const SharedLibrary& library, RuntimeCalls& calls) {
   library.bind(calls.destroy_event, "hipEventDestroy");
   library.bind(calls.mark_event, "hipEventRecord");
   library.bind(calls.wait_for_event, "hipEventSynchronize");
+  library.bind(calls.queue_wait, "hipStreamWaitEvent");
   library.bind(calls.load_module, "hipModuleLoadData");
   library.bind(calls.unload_module, "hipModuleUnload");
   library.bind(calls.find_kernel, "hipModuleGetFunction");
@@ -91,6 +94,9 @@ HipApi::HipApi(const std::string& library_path) {
   library.bind(device_attribute, "hipDeviceGetAttribute");
   library.bind(device_pci_address, "hipDeviceGetPCIBusId");
   library.bind(device_properties, properties_layout.function);
+  library.bind(can_reach, "hipDeviceCanAccessPeer");
+  library.bind(enable_peer, "hipDeviceEnablePeerAccess");
+  library.bind(copy_between, "hipMemcpyPeerAsync");
   bind_calls(library, calls);
 }
 

@@ -63,6 +63,10 @@ struct HipApi {
   int (*device_attribute)(int* value, int attribute, int device);
   int (*device_pci_address)(char* text, int size, int device);
   int (*device_properties)(void* properties, int device);
+  int (*can_reach)(int* result, int device, int peer);
+  int (*enable_peer)(int peer, unsigned flags);
+  int (*copy_between)(void* to, int to_device, const void* from, int from_device, size_t bytes,
+                      Stream* stream);
   HipPropertiesLayout properties_layout;
 
   // Fails if the library can't be opened or lacks a function.

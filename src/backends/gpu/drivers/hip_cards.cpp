@@ -41,7 +41,7 @@ Card describe_card(const HipDevice& device, int index, const RadeonSystem& syste
                .obstacle = override_obstacle(silicon, device.target.base)};
   if (!card.integrated || gpu == nullptr) return card;
   if (const auto share = apu_share_of_ram(*gpu, device.memory_bytes, system.memory)) {
-    card.shares_host_memory = true;
+    card.info.shares_host_memory = true;
     card.info.memory_bytes = share->total_bytes;
     card.info.free_bytes = share->free_bytes;
   } else if (gpu->vram_bytes != 0) {
@@ -56,6 +56,13 @@ std::unique_ptr<Driver> open_card(const HipApi& hip, const std::string& id, int 
       .calls = hip.calls,
       .describe = [hip](int status) { return hip.describe(status); },
       .select = [hip, index] { return hip.set_device(index); },
+      .index = index,
+      .can_reach = hip.can_reach,
+      .enable_peer = [hip](const RuntimeCard& peer) { return hip.enable_peer(peer.index, 0); },
+      .copy_from =
+          [hip, index](void* to, const RuntimeCard& peer, const void* from, size_t bytes, Stream* stream) {
+            return hip.copy_between(to, index, from, peer.index, bytes, stream);
+          },
   });
 }
 

@@ -39,6 +39,12 @@ class RuntimeDriver final : public Driver {
     return own(static_cast<std::byte*>(memory), card_.calls.free_pinned);
   }
 
+  Owned<const std::byte> pin(std::span<const std::byte> memory) override {
+    auto* start = const_cast<std::byte*>(memory.data());
+    if (calls().pin(start, memory.size(), 0) != 0) return nullptr;
+    return own(start, card_.calls.unpin);
+  }
+
   void upload(void* device, const void* pinned, size_t bytes) override {
     check(calls().upload(device, pinned, bytes, stream_.get()), "copy from the host");
   }
@@ -49,6 +55,20 @@ class RuntimeDriver final : public Driver {
 
   void zero(void* device, size_t bytes) override {
     check(calls().fill(device, 0, bytes, stream_.get()), "clear memory");
+  }
+
+  bool reach(Driver& peer) override {
+    const RuntimeCard& other = card_of(peer);
+    int possible = 0;
+    if (other.can_reach != card_.can_reach || select() != 0) return false;  // Another vendor's.
+    if (card_.can_reach(&possible, card_.index, other.index) != 0 || possible == 0) return false;
+    const int status = card_.enable_peer(other);
+    return status == 0 || status == kPeerAccessAlreadyEnabled;
+  }
+
+  void copy_from(Driver& peer, void* device, const void* on_peer, size_t bytes) override {
+    check(select(), "be selected");
+    check(card_.copy_from(device, card_of(peer), on_peer, bytes, stream_.get()), "copy from another card");
   }
 
   Owned<Module> load_module(std::span<const std::byte> image) override {
@@ -81,6 +101,11 @@ class RuntimeDriver final : public Driver {
   void wait(Event* event) override { check(calls().wait_for_event(event), "finish its work"); }
   void wait_for_all() override { check(calls().wait_for_stream(stream_.get()), "finish its work"); }
 
+  std::unique_ptr<Driver> open_another_queue() override { return std::make_unique<RuntimeDriver>(card_); }
+  void queue_wait(Event* event) override {
+    check(calls().queue_wait(stream_.get(), event, 0), "order its queues");
+  }
+
   Owned<Graph> record(const std::function<void()>& launches) override {
     check(calls().begin_capture(stream_.get(), kCaptureThisThreadOnly), "start recording");
     try {
@@ -103,6 +128,8 @@ class RuntimeDriver final : public Driver {
   }
 
  private:
+  static const RuntimeCard& card_of(Driver& driver) { return dynamic_cast<RuntimeDriver&>(driver).card_; }
+
   // The runtimes keep the current card for each thread, and a model may be loaded on one and run on another.
   int select() {
     thread_local uint64_t selected = 0;

@@ -16,6 +16,7 @@ struct GraphDescription;
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr int kCaptureThisThreadOnly = 1;
+inline constexpr int kPeerAccessAlreadyEnabled = 704;
 
 // Each returns the runtime's status, where 0 is success.
 struct RuntimeCalls {
@@ -24,6 +25,8 @@ struct RuntimeCalls {
   int (*free)(void* device);
   int (*allocate_pinned)(void** host, size_t bytes, unsigned flags);
   int (*free_pinned)(void* host);
+  int (*pin)(void* host, size_t bytes, unsigned flags);
+  int (*unpin)(void* host);
   int (*upload)(void* device, const void* host, size_t bytes, Stream* stream);
   int (*download)(void* host, const void* device, size_t bytes, Stream* stream);
   int (*fill)(void* device, unsigned char value, size_t bytes, Stream* stream);
@@ -34,6 +37,7 @@ struct RuntimeCalls {
   int (*destroy_event)(Event* event);
   int (*mark_event)(Event* event, Stream* stream);
   int (*wait_for_event)(Event* event);
+  int (*queue_wait)(Stream* stream, Event* event, unsigned flags);
   int (*load_module)(Module** module, const void* image);
   int (*unload_module)(Module* module);
   int (*find_kernel)(Kernel** kernel, Module* module, const char* name);
@@ -55,6 +59,13 @@ struct RuntimeCard {
   std::function<std::string(int status)> describe;
   std::function<int()> select;                 // Makes this the calling thread's card.
   std::function<int(Kernel*)> prepare_kernel;  // Optional.
+
+  // The runtimes differ in how they name a peer: HIP by its index, and CUDA by that or its context.
+  int index = 0;
+  void* context = nullptr;
+  int (*can_reach)(int* result, int index, int peer_index) = nullptr;
+  std::function<int(const RuntimeCard& peer)> enable_peer;
+  std::function<int(void* to, const RuntimeCard& peer, const void* from, size_t bytes, Stream*)> copy_from;
 };
 
 std::unique_ptr<Driver> open_runtime_driver(RuntimeCard card);

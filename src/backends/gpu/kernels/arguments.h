@@ -40,8 +40,10 @@ struct Divisor {
 
 // Matrices of one shape and format, of which each token picks some: a layer's experts, or its heads.
 struct Parts {
-  Matrix matrix;              // Has no address.
-  const uint64_t* addresses;  // Of each part. Null for a plain matrix.
+  Matrix matrix;  // Has no address.
+  // Of each part. Null for a plain matrix. On the matrix tile, a part at address 0 is left for another
+  // launch.
+  const uint64_t* addresses;
 };
 
 struct Norm {
@@ -71,6 +73,9 @@ struct RepackArguments {
   int32_t columns;
   int32_t first_row;
   int32_t gated_side;  // 0 for gate rows, 1 for up rows, -1 in a plain matrix.
+  // Bytes between the matrices that the grid's z counts.
+  size_t source_step;
+  size_t packed_step;
 };
 
 struct EmbedArguments {
@@ -88,6 +93,19 @@ struct SelectArguments {
 
 struct GateArguments {
   Activations gate_and_up;  // Side by side.
+  Activations out;
+};
+
+// Host memory has no padding between rows.
+struct HandOverArguments {
+  Activations in;
+  Activations choices;
+  float* host_in;
+  float* host_choices;
+};
+
+struct TakeBackArguments {
+  const float* host_sums;
   Activations out;
 };
 

@@ -22,7 +22,11 @@ class Gemm {
   RUDDLE_INLINE void run() {
     const TokenRun run = own_run();
     if (run.tokens == 0) return;
-    if (args_.runs != nullptr) matrix_.packed = global_pointer(args_.parts.addresses[run.part]);
+    if (args_.runs != nullptr) {
+      const uint64_t address = args_.parts.addresses[run.part];
+      if (address == 0) return;
+      matrix_.packed = global_pointer(address);
+    }
     operands_ = args_.staged.operands + static_cast<size_t>(run.first_tile) * kTileBytes;
     const int chunks = args_.staged.chunks;
     accumulate(chunks * block_z() / args_.splits, chunks * (block_z() + 1) / args_.splits);

@@ -65,7 +65,7 @@ struct SliceTask {
 
 }  // namespace
 
-// Grid: units, by blocks of kRowThreads / 8 rows.
+// Grid: units, by blocks of kRowThreads / 8 rows, by matrices.
 RUDDLE_KERNEL(kRowThreads, 4) repack(const RepackArguments args) {
   const int source_row = block_y() * (kRowThreads / 8) + thread_index() / 8;
   if (source_row >= args.rows) return;
@@ -73,13 +73,17 @@ RUDDLE_KERNEL(kRowThreads, 4) repack(const RepackArguments args) {
   if (args.gated_side >= 0)
     row = row / kGatedRows * kTileSize + args.gated_side * kGatedRows + row % kGatedRows;
 
-  visit_format(args.matrix.type, [&]<class Block>() RUDDLE_INLINE_LAMBDA {
+  Matrix matrix = args.matrix;
+  matrix.packed += block_z() * args.packed_step;
+  const char* source = args.source + block_z() * args.source_step;
+
+  visit_format(matrix.type, [&]<class Block>() RUDDLE_INLINE_LAMBDA {
     const int first_column = block_x() * kUnitWeights;
     const size_t first_weight = static_cast<size_t>(source_row) * args.columns + first_column;
     const SliceTask<Block> task = {
-        .blocks = reinterpret_cast<const Block*>(args.source) + first_weight / Block::kWeights,
+        .blocks = reinterpret_cast<const Block*>(source) + first_weight / Block::kWeights,
         .columns = args.columns - first_column,
-        .unit = unit_address<Block>(args.matrix, row / kTileSize, block_x()),
+        .unit = unit_address<Block>(matrix, row / kTileSize, block_x()),
         .row = row % kTileSize,
         .chunk = thread_index() / kChunkSlices % 2,
         .slice = thread_index() % kChunkSlices,

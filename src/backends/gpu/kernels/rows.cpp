@@ -41,4 +41,18 @@ RUDDLE_KERNEL(kRowThreads, 4) apply_gate(const GateArguments args) {
   }
 }
 
+// These two reach host memory themselves, which is quicker than a copy for a few rows. Their grids are rows,
+// by blocks of columns, so that no thread waits for the link twice.
+RUDDLE_KERNEL(kRowThreads, 4) hand_over(const HandOverArguments args) {
+  const int row = block_x(), column = block_y() * kRowThreads + thread_index();
+  if (column < args.in.width) args.host_in[row * args.in.width + column] = row_of(args.in, row)[column];
+  if (column < args.choices.width)
+    args.host_choices[row * args.choices.width + column] = row_of(args.choices, row)[column];
+}
+
+RUDDLE_KERNEL(kRowThreads, 4) take_back(const TakeBackArguments args) {
+  const int row = block_x(), column = block_y() * kRowThreads + thread_index();
+  if (column < args.out.width) row_of(args.out, row)[column] += args.host_sums[row * args.out.width + column];
+}
+
 }  // namespace ruddle::gpu
