@@ -8,6 +8,7 @@ It shows that the kernels being timed compute the right thing at the shapes bein
 
 import argparse
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,8 @@ def last_logits(args: argparse.Namespace, device: str, ids: list[int]) -> Logits
     with tempfile.TemporaryDirectory() as folder:
         ids_file, logits_file = Path(folder, "ids"), Path(folder, "logits.npy")
         ids_file.write_text(json.dumps(ids))
-        command = [args.ruddle, "perplexity", "-m", args.model, "--device", device, "--ids", str(ids_file)]
+        command = [args.ruddle, "perplexity", "-m", args.model, "--ids", str(ids_file)]
+        command += ["--device", *shlex.split(device)]
         command += ["--prefill", str(len(ids) - DECODE_TOKENS), "--last", str(PREFILL_TOKENS + DECODE_TOKENS)]
         run([*command, "--save-logits", str(logits_file)])
         logits: Logits = np.load(logits_file).astype(np.float64)
@@ -65,7 +67,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--ruddle", default=str(Path(__file__).parent.parent / "build" / "ruddle"))
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--device", default="auto", help="flags may follow, as in 'cuda:0 --cpu-moe'")
     parser.add_argument("--against", default="cpu", help="the device taken as right")
     parser.add_argument("--depths", default="0,4096", help="tokens before those compared, as a comma list")
     parser.add_argument("--text", help="a file to take the tokens from; by default they are random")
