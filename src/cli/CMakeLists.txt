@@ -20,6 +20,7 @@ add_executable(ruddle
   perplexity_caches.cpp
   perplexity_chunks.cpp
   perplexity_command.cpp
+  placement_flags.cpp
   plan_command.cpp
   prediction_quality.cpp
   reference_logits.cpp
@@ -33,14 +34,17 @@ target_link_libraries(ruddle PRIVATE
   nlohmann_json::nlohmann_json
   ruddle_engine
   ruddle_models
+  ruddle_rules
   ruddle_server
   ruddle_store
 )
 ruddle_use_headers(ruddle json)
 set_source_files_properties(doctor_report.cpp main.cpp PROPERTIES
   COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")
-# Parsing runs once; optimizing CLI11 would only slow the build.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+# These run once; optimizing CLI11 and JSON for them would only slow the build.
+set_source_files_properties(
+  bench_report.cpp bench_server_command.cpp bench_server_report.cpp command_line.cpp doctor_report.cpp plan_command.cpp
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 include(GNUInstallDirs)
 install(TARGETS ruddle)

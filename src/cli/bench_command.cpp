@@ -6,6 +6,7 @@
 #include "cli/bench_runner.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
+#include "placement/plan_summary.h"
 
 namespace ruddle::cli {
 namespace {
@@ -16,13 +17,14 @@ struct BenchFlags {
   std::vector<int> generated_tokens = {128};
   std::vector<int> depths = {0};
   std::vector<int> streams = {1};
-  std::vector<int> micro_batches = {kDefaultMicroBatch};
+  std::vector<int> micro_batches = {0};  // 0 is as the plan chooses.
   std::vector<std::string> devices = {"auto"};
   std::vector<std::optional<int>> gpu_layers = {std::nullopt};
   std::vector<int> threads = {0};
   std::vector<gpu::GpuOptions::Operands> gpu_operands = {gpu::GpuOptions::Operands::kBest};
   CacheTypeLists cache_types;
   int repeats = 5;
+  float skew = 0;
   bool skip_warm_up = false;
   BenchReport::Format format = BenchReport::Format::kMarkdown;
 
@@ -39,14 +41,19 @@ void BenchFlags::add_to(CommandLine& line) {
   line.add_list("-d,--n-depth", depths, kTokens, "Tokens in the cache beforehand (default 0)");
   line.add_list("--streams", streams, IntWithin{1, kMaxSequences}, "Sequences that run together (default 1)");
   line.add_list("-ub,--ubatch-size", micro_batches, kMicroBatch,
-                "Most prompt tokens in one step (default 512)");
-  line.add_list("-dev,--device", devices, parse_device_id, "Each of auto, cpu, reference, hip:N or cuda:N");
-  line.add_list("-ngl,--n-gpu-layers", gpu_layers, parse_gpu_layers, "0 for the CPU, 99 or all for the GPU");
+                "Most prompt tokens in one step (by default as `run` would choose)");
+  line.add_list("-dev,--device", devices, parse_device_id,
+                "Each of auto, cpu, reference, hip:N or cuda:N; hip:0/hip:1 is both cards together");
+  line.add_list("-ngl,--n-gpu-layers", gpu_layers, parse_gpu_layers,
+                "Layers on the GPU: each a number, all or auto");
   line.add_list("-t,--threads", threads, parse_threads, "CPU threads");
+  line.add_list("--cpu_infer", threads, parse_cpu_infer, std::string(kCpuInferHelp));
   cache_types.add_to(line);
   line.add_list("--gpu-operands", gpu_operands, parse_gpu_operands, "Each of auto, f16 or int8");
   line.add("-c,--ctx-size", model.plan.context, IntWithin{0, kMaxContext}, "Context; by default just enough");
   line.add("-r,--repetitions", repeats, IntWithin{1}, "Repeats of each test (default 5)");
+  line.add("--skew", skew,
+           "Draw the token of rank r in proportion to 1/r^SKEW; text has about 1 (default 0)");
   line.add("--no-warmup", skip_warm_up, "Time the first run too");
   line.add("-o,--output", format, BenchReport::parse_format, "md, csv or json");
 }
@@ -54,7 +61,7 @@ void BenchFlags::add_to(CommandLine& line) {
 std::vector<BenchTest> BenchFlags::tests() const {
   std::vector<BenchTest> all;
   for (const int asked_micro_batch : micro_batches) {
-    const int micro_batch = std::min(asked_micro_batch, model.batch.value_or(asked_micro_batch));
+    const int micro_batch = std::min(asked_micro_batch, model.plan.batch);
     for (const int stream_count : streams) {
       for (const int depth : depths) {
         for (const int tokens : prompt_tokens) all.push_back({tokens, 0, depth, stream_count, micro_batch});
@@ -73,7 +80,7 @@ std::vector<DeviceOptions> BenchFlags::device_options() const {
     for (const std::optional<int>& layers : gpu_layers) {
       for (const int thread_count : threads) {
         for (const auto operands : gpu_operands) {
-          all.push_back({device, layers, thread_count, model.device.gpu});
+          all.push_back({device, layers, thread_count, model.device.gpu, model.device.hosting});
           all.back().gpu.prefill_operands = operands;
         }
       }
@@ -82,19 +89,29 @@ std::vector<DeviceOptions> BenchFlags::device_options() const {
   return all;
 }
 
-// One plan that holds every test, so that the model loads once for each device and cache.
+int longest_of(const std::vector<BenchTest>& tests) {
+  int longest = 0;
+  for (const BenchTest& test : tests) longest = std::max(longest, test.depth + test.tokens());
+  return longest;
+}
+
+// For one plan that holds every test, so that the model loads once for each device and cache.
+ModelFlags sized_for(const std::vector<BenchTest>& tests, ModelFlags flags) {
+  int rows = 0;
+  for (const BenchTest& test : tests) {
+    flags.plan.sequences = std::max(flags.plan.sequences, test.streams);
+    rows = std::max(rows, test.micro_batch);
+  }
+  flags.plan.batch = std::max(flags.plan.batch, flags.plan.sequences);
+  if (rows > 0) flags.plan.micro_batch = std::max(rows, flags.plan.sequences);
+  flags.plan.context = flags.plan.context.value_or(longest_of(tests));
+  return flags;
+}
+
 Plan plan_for_all(const std::vector<BenchTest>& tests, ModelFlags flags, const CacheOptions& cache,
                   Model& model, const Device& device) {
-  int longest = 0;
-  flags.batch.reset();  // The tests have taken it into account.
-  flags.plan.micro_batch = 1;
+  const int longest = longest_of(tests);
   flags.plan.cache = cache;
-  for (const BenchTest& test : tests) {
-    longest = std::max(longest, test.depth + test.tokens());
-    flags.plan.sequences = std::max(flags.plan.sequences, test.streams);
-    flags.plan.micro_batch = std::max({*flags.plan.micro_batch, test.micro_batch, test.streams});
-  }
-  flags.plan.context = flags.plan.context.value_or(longest);
   Plan plan = flags.plan_for(model, device);
   if (plan.context < longest) fail("the tests need a context of {}, not {}; drop -c", longest, plan.context);
   return plan;
@@ -108,17 +125,22 @@ void bench_command(CommandLine& line) {
   line.parse();
   const std::vector<BenchTest> tests = flags.tests();
   if (tests.empty()) fail_usage("-p and -n are both 0, which leaves nothing to time");
+  if (!(flags.skew >= 0 && flags.skew <= 10))
+    fail_usage("a skew of {} is out of range; use 0 to 10", flags.skew);
   const std::vector<CacheOptions> caches = flags.cache_types.settings(flags.model.plan.cache);
 
   Model model = flags.model.open_model();
   BenchReport report(flags.format, model);
   for (const DeviceOptions& options : flags.device_options()) {
-    const std::unique_ptr<Device> device = open_device(options, model.info().layers);
+    ModelFlags sized = sized_for(tests, flags.model);
+    sized.device = options;
+    sized.plan.cache = caches.front();
+    const std::unique_ptr<Device> device = sized.open_device_for(model);
     // All are planned first, so that a refusal doesn't come after minutes of timing.
     std::vector<Plan> plans;
     plans.reserve(caches.size());
     for (const CacheOptions& cache : caches)
-      plans.push_back(plan_for_all(tests, flags.model, cache, model, *device));
+      plans.push_back(plan_for_all(tests, sized, cache, model, *device));
     BenchSetup setup{.device = device->info(),
                      .threads = options.threads > 0 ? options.threads : default_thread_count(),
                      .gpu_operands = name_of(options.gpu.prefill_operands),
@@ -128,10 +150,19 @@ void bench_command(CommandLine& line) {
     for (const Plan& plan : plans) {
       setup.cache_types = plan.cache_types;
       setup.f16_window = plan.limits.exact_pages > 0;
+      const PlacementSummary summary(model.program(), plan);
+      setup.gpu_layers = summary.gpu_layers;
+      setup.hosted_layers = static_cast<int>(summary.hosted_layers.size());
+      setup.cached_share = summary.cached_share();
+      setup.spans_devices = std::ranges::count_if(plan.devices, [](const Plan::DeviceShare& share) {
+                              return share.footprint.total() > 0;
+                            }) > 1;
+      if (plan.hosts_experts()) log_info("{}", summary.describe_experts());
       model.set_cache_layers(plan.cache_layers);
       const std::unique_ptr<Backend> backend = load_backend(model.program(), *device, plan);
-      BenchRunner runner(*backend, plan.limits, model.program().sample()->choices);
-      for (const BenchTest& test : tests) {
+      BenchRunner runner(*backend, plan.limits, model.program().sample()->choices, flags.skew);
+      for (BenchTest test : tests) {
+        if (test.micro_batch == 0) test.micro_batch = std::min(plan.micro_batch, flags.model.plan.batch);
         report.add(setup, test, runner.measure(test, flags.repeats, !flags.skip_warm_up));
       }
       if (runner.saw_broken_logits())

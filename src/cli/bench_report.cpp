@@ -13,11 +13,11 @@ namespace {
 using Row = nlohmann::ordered_json;
 
 // The names are llama-bench's, where it has the same field.
-Row make_row(const Model& model, const BenchSetup& setup, const BenchTest& test,
-             const std::vector<double>& speeds) {
+Row make_row(const Model& model, const BenchSetup& setup, const BenchTest& test, const BenchResult& result) {
   Mean speed;
-  for (const double sample : speeds) speed.add(sample);
-  const bool on_gpu = setup.device.kind == DeviceInfo::Kind::kGpu;
+  for (const double sample : result.speeds) speed.add(sample);
+  const ExpertTraffic& traffic = result.traffic;
+  const auto choices = static_cast<double>(traffic.hits + traffic.misses);
   // Prefill is bound by arithmetic, so its bytes a second would say nothing.
   const bool decodes = test.generated_tokens > 0;
   const double bytes_per_second = decode_step_bytes(model.program(), test) * speed.value() / test.streams;
@@ -28,7 +28,8 @@ Row make_row(const Model& model, const BenchSetup& setup, const BenchTest& test,
           {"device", setup.device.id},
           {"device_name", setup.device.name},
           {"target", setup.device.target},
-          {"n_gpu_layers", on_gpu ? model.info().layers : 0},
+          {"n_gpu_layers", setup.gpu_layers},
+          {"n_cpu_moe", setup.hosted_layers},
           {"n_threads", setup.threads},
           {"gpu_operands", setup.gpu_operands},
           {"type_k", cache_format(setup.cache_types.key).name},
@@ -43,7 +44,12 @@ Row make_row(const Model& model, const BenchSetup& setup, const BenchTest& test,
           {"stddev_ts", speed.deviation()},
           {"gb_per_s", decodes ? Row(bytes_per_second / 1e9) : Row()},
           {"bandwidth_gb_per_s", setup.read_bandwidth / 1e9},
-          {"bandwidth_share", decodes ? Row(bytes_per_second / setup.read_bandwidth) : Row()}};
+          {"bandwidth_share",
+           decodes && !setup.spans_devices ? Row(bytes_per_second / setup.read_bandwidth) : Row()},
+          {"expert_cache_share", setup.hosted_layers > 0 ? Row(setup.cached_share) : Row()},
+          {"expert_hit_rate", choices > 0 ? Row(static_cast<double>(traffic.hits) / choices) : Row()},
+          {"expert_swaps", traffic.swaps},
+          {"streamed_layers", traffic.streamed_layers}};
 }
 
 std::string text_of(const Row& value) {
@@ -51,7 +57,7 @@ std::string text_of(const Row& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
-void print_markdown(const Row& row, bool first) {
+void print_markdown(const Row& row, bool first, bool with_experts) {
   const auto cell = [&](const char* name) { return text_of(row[name]); };
   const auto number = [&](const char* name) { return row[name].get<double>(); };
   const bool decodes = row["n_gen"] != 0;
@@ -65,7 +71,10 @@ void print_markdown(const Row& row, bool first) {
     std::string text;
     size_t width = text.size();
   };
-  const Column columns[] = {
+  const auto percent = [&](const char* name) {
+    return row[name].is_null() ? "" : fmt::format("{:.0f}%", 100 * number(name));
+  };
+  std::vector<Column> columns = {
       {"model", cell("model_type")},
       {"device", device},
       {"ngl", cell("n_gpu_layers")},
@@ -76,7 +85,11 @@ void print_markdown(const Row& row, bool first) {
       {"test", test, 15},
       {"t/s", fmt::format("{:.2f} ± {:.2f}", number("avg_ts"), number("stddev_ts")), 17},
       {"GB/s", decodes ? fmt::format("{:.1f}", number("gb_per_s")) : "", 6},
-      {"of bandwidth", decodes ? fmt::format("{:.0f}%", 100 * number("bandwidth_share")) : "", 0}};
+      {"of bandwidth", percent("bandwidth_share"), 0}};
+  if (with_experts) {
+    columns.push_back({"experts cached", percent("expert_cache_share")});
+    columns.push_back({"hits", percent("expert_hit_rate")});
+  }
   std::string titles;
   std::string rule;
   std::string cells;
@@ -113,15 +126,16 @@ BenchReport::Format BenchReport::parse_format(std::string_view text) {
   fail("'{}' is not md, csv or json", text);
 }
 
-void BenchReport::add(const BenchSetup& setup, const BenchTest& test, const std::vector<double>& speeds) {
-  Row row = make_row(model_, setup, test, speeds);
+void BenchReport::add(const BenchSetup& setup, const BenchTest& test, const BenchResult& result) {
+  Row row = make_row(model_, setup, test, result);
   const bool first = rows_++ == 0;
+  if (first) with_experts_ = setup.hosted_layers > 0;
   if (format_ == Format::kMarkdown) {
-    print_markdown(row, first);
+    print_markdown(row, first, with_experts_);
   } else if (format_ == Format::kCsv) {
     print_csv(row, first);
   } else {
-    row["samples_ts"] = speeds;
+    row["samples_ts"] = result.speeds;
     fmt::print("{}\n  {}", first ? "[" : ",", row.dump(-1, ' ', false, Row::error_handler_t::replace));
   }
   std::fflush(stdout);

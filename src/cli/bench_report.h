@@ -20,6 +20,10 @@ struct BenchSetup {
   CacheTypes cache_types;
   bool f16_window = false;
   double read_bandwidth = 0;  // Bytes a second.
+  int gpu_layers = 0;
+  int hosted_layers = 0;
+  double cached_share = 0;  // Of their experts.
+  bool spans_devices = false;
 };
 
 // The row's values, under their names if it is the first.
@@ -32,13 +36,14 @@ class BenchReport {
 
   BenchReport(Format format, const Model& model) : format_(format), model_(model) {}
 
-  void add(const BenchSetup& setup, const BenchTest& test, const std::vector<double>& speeds);
+  void add(const BenchSetup& setup, const BenchTest& test, const BenchResult& result);
   void finish() const;
 
  private:
   Format format_;
   const Model& model_;
   int rows_ = 0;
+  bool with_experts_ = false;  // Whether the table has their columns.
 };
 
 }  // namespace ruddle::cli

@@ -38,16 +38,21 @@ double decode_step_bytes(const Program& program, const BenchTest& test) {
   return bytes;
 }
 
-BenchRunner::BenchRunner(Backend& backend, const StepLimits& limits, int vocabulary_size)
-    : backend_(backend), limits_(limits), any_token_(0, vocabulary_size - 1), filled_(limits.sequences) {}
+BenchRunner::BenchRunner(Backend& backend, const StepLimits& limits, int vocabulary_size, double skew)
+    : backend_(backend),
+      limits_(limits),
+      any_token_(vocabulary_size, 0.5, vocabulary_size + 0.5,
+                 [skew](double rank) { return std::pow(rank, -skew); }),
+      filled_(limits.sequences) {}
 
-std::vector<double> BenchRunner::measure(const BenchTest& test, int repeats, bool warm_up) {
+BenchResult BenchRunner::measure(const BenchTest& test, int repeats, bool warm_up) {
   fill_depth(test);
   if (warm_up) {
     BenchTest brief = test;
     brief.generated_tokens = std::min(test.generated_tokens, kWarmUpTokens);
     run(brief);
   }
+  const ExpertTraffic before = backend_.expert_traffic();
   std::vector<double> speeds;
   for (int i = 0; i < repeats; ++i) {
     const auto start = std::chrono::steady_clock::now();
@@ -55,7 +60,10 @@ std::vector<double> BenchRunner::measure(const BenchTest& test, int repeats, boo
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     speeds.push_back(static_cast<double>(test.tokens()) * test.streams / elapsed.count());
   }
-  return speeds;
+  const ExpertTraffic after = backend_.expert_traffic();
+  return {speeds,
+          {after.hits - before.hits, after.misses - before.misses, after.swaps - before.swaps,
+           after.streamed_layers - before.streamed_layers}};
 }
 
 // Whatever earlier tests left in the cache is as good as any other random text.

@@ -22,13 +22,17 @@ struct BenchTest {
 // The weights, keys and values that a decode step of this test has to read, on average.
 double decode_step_bytes(const Program& program, const BenchTest& test);
 
+struct BenchResult {
+  std::vector<double> speeds;  // Tokens a second, summed over the streams, for each repeat.
+  ExpertTraffic traffic;       // During those.
+};
+
 class BenchRunner {
  public:
   // The limits are those that the backend was loaded with, and give each stream its own pages.
-  BenchRunner(Backend& backend, const StepLimits& limits, int vocabulary_size);
+  BenchRunner(Backend& backend, const StepLimits& limits, int vocabulary_size, double skew);
 
-  // Tokens a second, summed over the streams, for each repeat.
-  std::vector<double> measure(const BenchTest& test, int repeats, bool warm_up);
+  BenchResult measure(const BenchTest& test, int repeats, bool warm_up);
   bool saw_broken_logits() const { return saw_broken_logits_; }
 
  private:
@@ -48,7 +52,7 @@ class BenchRunner {
   Backend& backend_;
   StepLimits limits_;
   std::mt19937 random_;
-  std::uniform_int_distribution<Token> any_token_;
+  std::discrete_distribution<Token> any_token_;
   std::vector<int> filled_;  // [stream]: the positions that hold keys and values
   PageId next_exact_page_ = 0;
   bool saw_broken_logits_ = false;

@@ -31,6 +31,7 @@ std::string parse_real_device(std::string_view text) {
   std::string id = parse_device_id(text);
   if (id == "reference")
     fail("reference is what the others are tested against; use auto, cpu, hip:N or cuda:N");
+  if (id.find(',') != std::string::npos) fail("doctor examines one device at a time; name one of {}", id);
   return id;
 }
 
@@ -98,7 +99,7 @@ DoctorReport::Test run_test(const std::string& id, const std::string& level) {
   DoctorReport::Test test = {.device = id, .level = level, .checks = static_cast<int>(checks.size())};
   log_info("running {} checks on {}", checks.size(), id);
   try {
-    const std::unique_ptr<Device> device = open_device({.device = id, .self_test = false}, 0);
+    const std::unique_ptr<Device> device = is_gpu_id(id) ? gpu::open_gpu(id) : open_cpu_device();
     for (const harness::Check& check : checks) {
       log_debug("{}", check.name);
       if (const auto failure = harness::run_check(check, *device)) {

@@ -1,5 +1,7 @@
 #include "cli/model_flags.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iostream>
 #include <iterator>
@@ -9,6 +11,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "placement/plan_summary.h"
+#include "store/model_headers.h"
 #include "store/resolve.h"
 
 namespace ruddle::cli {
@@ -51,6 +55,8 @@ void take_types(CacheOptions& options, const CacheOptions& from) {
 
 // As in llama.cpp, -1 is automatic, like 0.
 int parse_threads(std::string_view text) { return std::max(IntWithin{-1, 1024}(text), 0); }
+
+int parse_cpu_infer(std::string_view text) { return std::max(IntWithin{1, 1025}(text)-1, 1); }
 
 std::optional<int> parse_gpu_layers(std::string_view text) {
   if (text == "auto" || text == "-1") return std::nullopt;
@@ -102,21 +108,34 @@ void ModelFlags::add_to(CommandLine& line) {
 
 void ModelFlags::add_all_but_cache_types_to(CommandLine& line) {
   add_single_valued_to(line);
-  line.add("-dev,--device", device.device, parse_device_id, "auto, cpu, reference, hip:N or cuda:N");
+  line.add("-dev,--device", device.device, parse_device_id,
+           "auto, cpu, reference, hip:N or cuda:N, or a list of GPUs");
   line.add("-ngl,--n-gpu-layers,--gpu-layers", device.gpu_layers, parse_gpu_layers,
-           "0 for the CPU; all, or at least the model's layers, for the GPU");
+           "Layers on the GPU, counted from the last: a number, all or auto");
   line.add("-t,--threads", device.threads, parse_threads, "CPU threads");
+  line.add("--cpu_infer", device.threads, parse_cpu_infer, std::string(kCpuInferHelp));
   line.add("-c,--ctx-size", plan.context, IntWithin{0, kMaxContext},
            "Context in tokens; 0 is the trained length");
-  line.add("-ub,--ubatch-size", plan.micro_batch, kMicroBatch, "Most tokens in one step (default 512)");
+  line.add("-ub,--ubatch-size", plan.micro_batch, kMicroBatch,
+           "Most tokens in one step (default 512, or 2048 with experts in RAM)");
   line.add("--gpu-operands", device.gpu.prefill_operands, parse_gpu_operands,
            "What the GPU multiplies prompts in: auto, f16 or int8");
 }
 
 void ModelFlags::add_single_valued_to(CommandLine& line) {
   line.add_model(model);
-  line.add("-b,--batch-size", batch, IntWithin{1}, "An upper limit on -ub");
-  line.add("--vram", plan.vram_bytes, parse_bytes, "Use at most this much of the GPU, such as 12G");
+  // ktransformers takes the weights from the first, and only the tokenizer from the second. A GGUF file has
+  // both.
+  line.add("--gguf_path", model, "The same as MODEL");
+  line.add_handler(
+      "--model_path",
+      [this](std::string_view text) {
+        if (model.empty()) model = text;
+      },
+      "The same as MODEL, but ignored beside --gguf_path");
+  line.add("-b,--batch-size", plan.batch, IntWithin{1}, "An upper limit on -ub");
+  placement.add_to(line, plan, device.hosting);
+  line.add("--vram", plan.vram_bytes, parse_bytes, "Use at most this much of each GPU, such as 12G");
   line.add_handler("-fa,--flash-attn", check_flash_attention, "Always on").implied_value = "on";
   line.add("--mlock", file.mapping.mlock, "Keep the model from being paged out");
   add_switch_off(line, "--no-mmap", file.mapping.mmap, "Read the file into memory rather than mapping it");
@@ -127,21 +146,57 @@ void ModelFlags::add_single_valued_to(CommandLine& line) {
   line.add_repeated("--override-kv", file.overrides, "Replace a metadata value: KEY=TYPE:VALUE");
 }
 
-Model ModelFlags::open_model(Model::Use use) const { return Model(Gguf(resolve_model(model), file), use); }
+Model ModelFlags::open_model(Model::Use use) {
+  plan.weights_are_mapped = file.mapping.mmap && !file.mapping.mlock;
+  // For a plan, reading or locking the weights would be for nothing.
+  Model opened(use == Model::Use::kPlanning ? open_model_headers(model, {.overrides = file.overrides})
+                                            : Gguf(resolve_model(model), file),
+               use);
+  plan.hand = placement.read(opened, plan);
+  return opened;
+}
+
+PlanOptions ModelFlags::plan_options() const {
+  PlanOptions options = plan;
+  options.gpu_layers = device.gpu_layers;
+  return options;
+}
+
+std::unique_ptr<Device> ModelFlags::open_device_for(const Model& opened) const {
+  std::unique_ptr<Device> chosen = open_device(device, [&](const Device& one_card) {
+    try {
+      return make_plan(opened.program(), opened.info().trained_context, one_card, plan_options()).is_as_asked;
+    } catch (const Error&) {
+      return false;  // Unless more cards help, the same error comes again.
+    }
+  });
+  const auto names_gpu = [](const auto& entry) { return entry.second.device != "cpu"; };
+  if (!chosen->info().is_gpu() &&
+      (std::ranges::any_of(plan.hand.tensors, names_gpu) || !plan.tensor_split.empty()))
+    log_warning("the placement by hand names a GPU but none is in use, so the model runs on the CPU");
+  return chosen;
+}
 
 PlacedModel ModelFlags::place(Model opened) const {
-  std::unique_ptr<Device> chosen = open_device(device, opened.info().layers);
+  std::unique_ptr<Device> chosen = open_device_for(opened);
   Plan made = plan_for(opened, *chosen);
+  const PlacementSummary summary(opened.program(), made);
+  std::vector<std::string> places;
+  for (size_t i = 0; i < made.devices.size(); ++i) {
+    const std::vector<int>& layers = summary.layers[i];
+    if (layers.empty()) continue;
+    places.push_back(describe(made.devices[i].device));
+    if (std::ssize(layers) < opened.info().layers) places.back() += " with layers " + format_ranges(layers);
+  }
   log_info("{}: {} on {}, context {}, {} cache, {} in all", printable(opened.info().name),
-           opened.info().description, describe(chosen->info()), made.context, made.cache_types.name(),
-           format_bytes(made.devices.front().footprint.total()));
+           opened.info().description, fmt::join(places, " and "), made.context, made.cache_types.name(),
+           format_bytes(made.total().total()));
+  if (made.hosts_experts()) log_info("{}", summary.describe_experts());
   return {std::move(opened), std::move(chosen), std::move(made)};
 }
 
 Plan ModelFlags::plan_for(Model& opened, const Device& chosen) const {
-  PlanOptions options = plan;
-  if (batch && *batch < plan.micro_batch.value_or(kDefaultMicroBatch)) options.micro_batch = batch;
-  Plan made = make_plan(opened.program(), opened.info().trained_context, chosen, options);
+  Plan made = make_plan(opened.program(), opened.info().trained_context, chosen, plan_options());
   for (const std::string& note : made.notes) log_warning("{}", note);
   opened.set_cache_layers(made.cache_layers);
   return made;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/command_line.h"
+#include "cli/placement_flags.h"
 #include "models/model.h"
 #include "placement/device_choice.h"
 #include "placement/plan.h"
@@ -16,6 +17,8 @@ namespace ruddle::cli {
 
 // Readers of single values, which `bench` applies to lists. Each fails on text that it can't obey.
 int parse_threads(std::string_view text);
+int parse_cpu_infer(std::string_view text);
+inline constexpr std::string_view kCpuInferHelp = "As in ktransformers: one more than the CPU threads";
 inline constexpr IntWithin kMicroBatch{1, kMaxMicroBatch};
 std::optional<int> parse_gpu_layers(std::string_view text);
 gpu::GpuOptions::Operands parse_gpu_operands(std::string_view text);
@@ -44,7 +47,7 @@ struct ModelFlags {
   GgufOptions file;
   DeviceOptions device;
   PlanOptions plan;
-  std::optional<int> batch;
+  PlacementFlags placement;
 
   void add_to(CommandLine& line);
   // For a command that has CacheTypeLists instead.
@@ -52,11 +55,14 @@ struct ModelFlags {
   // Those that take one value in `bench` too.
   void add_single_valued_to(CommandLine& line);
 
-  Model open_model(Model::Use use = Model::Use::kRunning) const;
+  // Also reads the placement by hand, which depends on the model, into `plan`.
+  Model open_model(Model::Use use = Model::Use::kRunning);
+  std::unique_ptr<Device> open_device_for(const Model& opened) const;
   // Chooses the device, makes the plan and logs both.
   PlacedModel place(Model opened) const;
   // Gives the model the plan's cache layers too.
   Plan plan_for(Model& opened, const Device& chosen) const;
+  PlanOptions plan_options() const;
 };
 
 // A text file without its last line break, as llama.cpp reads prompts. "-" is standard input.

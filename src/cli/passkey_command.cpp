@@ -89,7 +89,7 @@ void passkey_command(CommandLine& line) {
   const Tokenizer tokenizer(read_vocabulary(model.gguf().metadata()));
   flags.model.plan.context =
       flags.model.plan.context.value_or(std::min(kDefaultContext, model.info().trained_context));
-  const std::unique_ptr<Device> device = open_device(flags.model.device, model.info().layers);
+  const std::unique_ptr<Device> device = flags.model.open_device_for(model);
   std::vector<Plan> plans;
   for (const CacheOptions& cache : caches) {
     flags.model.plan.cache = cache;

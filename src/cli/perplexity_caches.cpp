@@ -55,9 +55,7 @@ int score_round(PlacedModel& placed, const ChunkedText& text, int first_chunk, P
 
 void print_table(const Plan& f16_plan, const Perplexity& f16, const std::vector<Trial>& trials) {
   constexpr std::string_view kRow = "| {:>13} | {:>10} | {:>10} | {:>17} | {:>21} | {:>14} |\n";
-  const auto memory = [](const Plan& plan) {
-    return format_bytes(plan.devices.front().footprint.cache_bytes);
-  };
+  const auto memory = [](const Plan& plan) { return format_bytes(plan.total().cache_bytes); };
   const auto value = [](const Perplexity& perplexity) { return fmt::format("{:.4f}", perplexity.value()); };
   fmt::print(kRow, "cache", "memory", "PPL", "change from f16", "KL divergence", "same top token");
   fmt::print(kRow, "---:", "---:", "---:", "---:", "---:", "---:");

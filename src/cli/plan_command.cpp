@@ -3,24 +3,44 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
+#include "placement/device_group.h"
+#include "placement/plan_summary.h"
 
 namespace ruddle::cli {
 namespace {
 
+// An expert cache holds weights too.
+uint64_t all_weights(const Footprint& footprint) {
+  return footprint.weights_bytes + footprint.expert_cache_bytes;
+}
+
+// A weight that is computed from one of the file's has that one's name and a suffix.
+std::string_view stored_name(const Weight& weight) {
+  constexpr std::string_view kEnd = ".weight";
+  const size_t end = weight.name.rfind(kEnd);
+  return std::string_view(weight.name).substr(0, end == std::string::npos ? end : end + kEnd.size());
+}
+
 void print_json(const Model& model, const Plan& plan) {
+  const PlacementSummary summary(model.program(), plan);
   nlohmann::ordered_json devices;
-  for (const auto& [device, budget_bytes, footprint] : plan.devices) {
+  for (size_t i = 0; i < plan.devices.size(); ++i) {
+    const auto& [device, budget_bytes, footprint] = plan.devices[i];
+    if (footprint.total() == 0) continue;
     devices.push_back({{"id", device.id},
                        {"name", device.name},
                        {"target", device.target},
+                       {"layers", summary.layers[i]},
                        {"budget_bytes", budget_bytes},
-                       {"weights_bytes", footprint.weights_bytes},
+                       {"weights_bytes", all_weights(footprint)},
+                       {"expert_cache_bytes", footprint.expert_cache_bytes},
                        {"cache_bytes", footprint.cache_bytes},
                        {"scratch_bytes", footprint.scratch_bytes}});
   }
   nlohmann::ordered_json tensors;
-  for (const Op& op : model.program().ops) {
-    for (const Weight* weight : weights_of(op)) tensors[weight->name] = plan.devices[op.device].device.id;
+  for (size_t op = 0; op < plan.ops.size(); ++op) {
+    for (const Weight* weight : weights_of(model.program().ops[op]))
+      tensors[std::string(stored_name(*weight))] = plan.holder_of(op).id;
   }
   std::vector<std::string_view> key_types;
   key_types.reserve(plan.cache_layers.size());
@@ -32,6 +52,9 @@ void print_json(const Model& model, const Plan& plan) {
                                        {"cache_type_v", cache_format(plan.cache_types.value).name},
                                        {"layer_key_types", key_types},
                                        {"exact_pages", plan.limits.exact_pages},
+                                       {"hosted_layers", summary.hosted_layers},
+                                       {"hosted_experts", summary.hosted_experts},
+                                       {"cached_experts", summary.cached_experts},
                                        {"notes", plan.notes},
                                        {"devices", devices},
                                        {"tensors", tensors}};
@@ -42,13 +65,19 @@ void print_table(const Model& model, const Plan& plan) {
   fmt::print("{}: {}, {} layers\n", printable(model.info().name), model.info().description,
              model.info().layers);
   const int exact_tokens = plan.limits.exact_pages * kPageTokens;
-  fmt::print("context {}, {} cache{}, micro-batch {}\n\n", plan.context, plan.cache_types.name(),
+  fmt::print("context {}, {} cache{}, micro-batch {}\n", plan.context, plan.cache_types.name(),
              exact_tokens > 0 ? fmt::format(" with room for {} tokens at f16", exact_tokens) : "",
              plan.limits.rows);
-  constexpr std::string_view kRow = "{:>10}  {:>10}  {:>10}  {:>10}  {:>10}  {}\n";
-  fmt::print(kRow, "weights", "cache", "scratch", "total", "budget", "device");
-  for (const auto& [device, budget_bytes, footprint] : plan.devices) {
-    fmt::print(kRow, format_bytes(footprint.weights_bytes), format_bytes(footprint.cache_bytes),
+  const PlacementSummary summary(model.program(), plan);
+  if (plan.hosts_experts()) fmt::print("{}\n", summary.describe_experts());
+  constexpr std::string_view kRow = "{:>7}  {:>10}  {:>12}  {:>10}  {:>10}  {:>10}  {:>10}  {}\n";
+  fmt::print("\n");
+  fmt::print(kRow, "layers", "weights", "expert cache", "KV cache", "scratch", "total", "budget", "device");
+  for (size_t i = 0; i < plan.devices.size(); ++i) {
+    const auto& [device, budget_bytes, footprint] = plan.devices[i];
+    if (footprint.total() == 0) continue;
+    fmt::print(kRow, format_ranges(summary.layers[i]), format_bytes(footprint.weights_bytes),
+               format_bytes(footprint.expert_cache_bytes), format_bytes(footprint.cache_bytes),
                format_bytes(footprint.scratch_bytes), format_bytes(footprint.total()),
                format_bytes(budget_bytes), describe(device));
   }
@@ -58,24 +87,24 @@ void print_table(const Model& model, const Plan& plan) {
 
 void plan_command(CommandLine& line) {
   ModelFlags flags;
-  std::unique_ptr<Device> device;
+  std::vector<std::shared_ptr<Device>> assumed;
   bool as_json = false;
   flags.add_to(line);
-  line.add("--assume", device, assume_device, "Plan for a card that isn't here, such as gfx1100:24G");
+  line.add("--assume", assumed, assume_cards,
+           "Plan for cards that aren't here, such as gfx1100:24G,gfx1201:16G");
+  line.add("--assume-ram", flags.plan.ram_bytes, parse_bytes, "Plan for this much RAM, such as 512G");
   line.add("--json", as_json, "Print JSON, with each tensor's device");
   line.parse();
-  if (device && (flags.device.device != "auto" || flags.device.gpu_layers == 0)) {
+  if (!assumed.empty() && (flags.device.device != "auto" || flags.device.gpu_layers == 0)) {
     fail_usage("--assume names the device itself; drop --device and -ngl 0");
   }
 
-  flags.file.mapping = {};  // Reading or locking the weights would be for nothing.
   flags.device.self_test = false;
   Model model = flags.open_model(Model::Use::kPlanning);
-  if (device) {
-    check_gpu_layers(flags.device.gpu_layers, model.info().layers);
-  } else {
-    device = open_device(flags.device, model.info().layers);
-  }
+  const std::unique_ptr<Device> device =
+      assumed.empty()
+          ? flags.open_device_for(model)
+          : std::make_unique<DeviceGroup>(std::move(assumed), CpuOptions{.threads = flags.device.threads});
   const Plan plan = flags.plan_for(model, *device);
   as_json ? print_json(model, plan) : print_table(model, plan);
 }

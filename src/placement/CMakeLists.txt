@@ -2,10 +2,15 @@ ruddle_library(placement
   SOURCES
     cache_choice.cpp
     device_choice.cpp
+    device_group.cpp
     key_profile.cpp
+    layer_split.cpp
+    op_placer.cpp
     plan.cpp
+    plan_drafts.cpp
+    plan_summary.cpp
     self_test.cpp
-  USES ruddle_cpu ruddle_gpu ruddle_harness ruddle_reference)
+  USES ruddle_cpu ruddle_gpu ruddle_harness ruddle_reference ruddle_split)
 
 ruddle_library(rules
   SOURCES

@@ -1,7 +1,10 @@
 #include "placement/device_choice.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <utility>
 
 #include "backends/cpu/cpu_device.h"
@@ -9,6 +12,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "placement/device_group.h"
 #include "placement/self_test.h"
 
 namespace ruddle {
@@ -18,7 +22,36 @@ bool is_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-void log_unused(const gpu::GpuSurvey& survey, const gpu::GpuCandidate* best) {
+std::vector<std::string> split_at(std::string_view separators, std::string_view text) {
+  std::vector<std::string> items(1);
+  for (const char letter : text) {
+    if (separators.find(letter) == std::string_view::npos) {
+      items.back() += letter;
+    } else {
+      items.emplace_back();
+    }
+  }
+  return items;
+}
+
+std::string parse_one_id(std::string_view text) {
+  std::string id;
+  for (const unsigned char letter : text) id += static_cast<char>(std::tolower(letter));
+  if (id == "auto" || id == "cpu" || id == "reference") return id;
+  if (id == "none") return "cpu";
+
+  constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
+      {"hip:", "hip"}, {"cuda:", "cuda"}, {"rocm", "hip"}, {"cuda", "cuda"}};
+  for (const auto& [prefix, driver] : kPrefixes) {
+    if (id.starts_with(prefix) && is_number(id.substr(prefix.size()))) {
+      return fmt::format("{}:{}", driver, id.substr(prefix.size()));
+    }
+  }
+  fail("unknown device '{}'; use auto, cpu, reference, hip:N or cuda:N", text);
+}
+
+void log_unused(const gpu::GpuSurvey& survey, const gpu::GpuCandidate* best,
+                const std::vector<std::string>& used) {
   const bool has_discrete_card = best != nullptr && !best->integrated;
   for (const std::string& problem : survey.problems) log_warning("{}", problem);
   for (const std::string& problem : survey.minor_problems)
@@ -26,16 +59,32 @@ void log_unused(const gpu::GpuSurvey& survey, const gpu::GpuCandidate* best) {
   for (const gpu::GpuCandidate& candidate : survey.candidates) {
     if (!candidate.usable) {
       log_warning("not using {}: {}", describe(candidate.info), candidate.reason);
-    } else if (&candidate != best) {
+    } else if (std::ranges::count(used, candidate.info.id) == 0) {
       log_info("not using {}: {}", describe(candidate.info), why_passed_over(candidate, *best));
     }
   }
 }
 
-std::string best_device_id(const gpu::GpuSurvey& survey, std::optional<int> gpu_layers) {
+// In the order of their ids, which is what -ts and rule files count in. A card that is known to compute
+// wrongly would only stop the model from loading.
+std::vector<std::string> discrete_cards(const gpu::GpuSurvey& survey, const gpu::GpuCandidate& best) {
+  std::vector<std::string> ids;
+  for (const gpu::GpuCandidate& card : survey.candidates) {
+    if (&card == &best || (card.usable && !card.integrated && passed_self_test(card) != false))
+      ids.push_back(card.info.id);
+  }
+  std::ranges::sort(ids, {}, [](const std::string& id) { return std::pair(id.size(), id); });
+  return ids;
+}
+
+std::vector<std::string> best_device_ids(const gpu::GpuSurvey& survey, std::optional<int> gpu_layers,
+                                         const std::function<bool(const std::string&)>& is_enough) {
   const gpu::GpuCandidate* best = best_gpu(survey);
-  log_unused(survey, best);
-  if (best != nullptr) return best->info.id;
+  std::vector<std::string> ids;
+  if (best != nullptr) ids = discrete_cards(survey, *best);
+  if (ids.size() > 1 && is_enough(best->info.id)) ids = {best->info.id};
+  log_unused(survey, best, ids);
+  if (!ids.empty()) return ids;
 
   if (shows_a_gpu(survey)) {
     if (gpu_layers) fail("-ngl asks for a GPU, but none is usable; follow the remedy above, or drop -ngl");
@@ -43,7 +92,7 @@ std::string best_device_id(const gpu::GpuSurvey& survey, std::optional<int> gpu_
   } else if (gpu_layers) {
     log_warning("-ngl asks for a GPU but none was found, so the model runs on the CPU");
   }
-  return "cpu";
+  return {"cpu"};
 }
 
 }  // namespace
@@ -67,59 +116,62 @@ std::string why_passed_over(const gpu::GpuCandidate& candidate, const gpu::GpuCa
 bool is_gpu_id(std::string_view id) { return id.find(':') != std::string_view::npos; }
 
 std::string parse_device_id(std::string_view text) {
-  std::string id;
-  for (const unsigned char letter : text) id += static_cast<char>(std::tolower(letter));
-  if (id == "auto" || id == "cpu" || id == "reference") return id;
-  if (id == "none") return "cpu";
-  if (id.find(',') != std::string::npos)
-    fail("a model can't be split over several devices ({}); name one", text);
-
-  constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
-      {"hip:", "hip"}, {"cuda:", "cuda"}, {"rocm", "hip"}, {"cuda", "cuda"}};
-  for (const auto& [prefix, driver] : kPrefixes) {
-    if (id.starts_with(prefix) && is_number(id.substr(prefix.size()))) {
-      return fmt::format("{}:{}", driver, id.substr(prefix.size()));
-    }
+  const std::vector<std::string> items = split_at(",/", text);
+  if (items.size() == 1) return parse_one_id(text);
+  std::vector<std::string> gpus;
+  for (const std::string& item : items) {
+    std::string id = parse_one_id(item);
+    if (id == "cpu") continue;  // It is always there beside GPUs.
+    if (!is_gpu_id(id)) fail("{} can't be in a list of devices ({}); list hip:N and cuda:N", id, text);
+    if (std::ranges::count(gpus, id) > 0) fail("{} comes twice in {}; name each GPU once", id, text);
+    gpus.push_back(std::move(id));
   }
-  fail("unknown device '{}'; use auto, cpu, reference, hip:N or cuda:N", text);
+  return gpus.empty() ? "cpu" : fmt::format("{}", fmt::join(gpus, ","));
 }
 
-void check_gpu_layers(std::optional<int> gpu_layers, int model_layers) {
-  if (gpu_layers && *gpu_layers > 0 && *gpu_layers < model_layers) {
-    fail(
-        "-ngl {} would split the model's {} layers between GPU and CPU, which isn't supported; use -ngl 0 or "
-        "{}",
-        *gpu_layers, model_layers, model_layers);
-  }
-}
-
-std::string choose_device_id(const DeviceOptions& options, int model_layers,
-                             const std::function<gpu::GpuSurvey()>& survey) {
-  std::string id = parse_device_id(options.device);
+std::vector<std::string> choose_device_ids(const DeviceOptions& options,
+                                           const std::function<gpu::GpuSurvey()>& survey,
+                                           const std::function<bool(const std::string& id)>& is_enough) {
+  const std::string id = parse_device_id(options.device);
   if (options.gpu_layers == 0) {
     if (is_gpu_id(id)) fail("-ngl 0 keeps the model off the GPU, but --device is {}; drop one of them", id);
-    return id == "auto" ? "cpu" : id;
+    return {id == "auto" ? "cpu" : id};
   }
-  check_gpu_layers(options.gpu_layers, model_layers);
-  return id == "auto" ? best_device_id(survey(), options.gpu_layers) : id;
+  return id == "auto" ? best_device_ids(survey(), options.gpu_layers, is_enough) : split_at(",", id);
 }
 
-std::unique_ptr<Device> open_device(const DeviceOptions& options, int model_layers) {
-  const std::string id = choose_device_id(options, model_layers, gpu::survey_gpus);
-  if (id == "reference") return open_reference_device();
-  if (id == "cpu") return open_cpu_device({.threads = options.threads});
-  std::unique_ptr<Device> device = gpu::open_gpu(id, options.gpu);
-  if (options.self_test) self_test_at_first_use(*device, gpu::survey_gpus().usable_card(id));
-  return device;
+std::unique_ptr<Device> open_device(const DeviceOptions& options,
+                                    const std::function<bool(const Device&)>& is_enough) {
+  const CpuOptions cpu = {.threads = options.threads};
+  std::map<std::string, std::shared_ptr<Device>> opened;
+  const auto group_of = [&](const std::vector<std::string>& ids) {
+    std::vector<std::shared_ptr<Device>> gpus;
+    for (const std::string& id : ids) {
+      if (!opened.contains(id)) {
+        opened[id] = gpu::open_gpu(id, options.gpu);
+        if (options.self_test) self_test_at_first_use(*opened[id], gpu::survey_gpus().usable_card(id));
+      }
+      gpus.push_back(opened[id]);
+    }
+    return std::make_unique<DeviceGroup>(std::move(gpus), cpu, options.hosting);
+  };
+  const std::vector<std::string> ids =
+      choose_device_ids(options, gpu::survey_gpus,
+                        [&](const std::string& id) { return !is_enough || is_enough(*group_of({id})); });
+  if (ids.front() == "reference") return open_reference_device();
+  if (ids.front() == "cpu") return open_cpu_device(cpu);
+  return group_of(ids);
 }
 
-std::unique_ptr<Device> assume_device(std::string_view card) {
-  if (card.find(',') != std::string_view::npos) {
-    fail("a model can't be split over several cards ({}); name one", card);
+std::vector<std::shared_ptr<Device>> assume_cards(std::string_view cards) {
+  std::vector<std::shared_ptr<Device>> gpus;
+  for (const std::string& card : split_at(",", cards)) {
+    const size_t colon = card.rfind(':');
+    if (colon == std::string::npos) fail("'{}' lacks a memory size; write it as gfx1100:24G", card);
+    gpus.push_back(gpu::assumed_gpu(card.substr(0, colon), parse_bytes(card.substr(colon + 1)),
+                                    static_cast<int>(gpus.size())));
   }
-  const size_t colon = card.rfind(':');
-  if (colon == std::string_view::npos) fail("'{}' lacks a memory size; write it as gfx1100:24G", card);
-  return gpu::assumed_gpu(card.substr(0, colon), parse_bytes(card.substr(colon + 1)));
+  return gpus;
 }
 
 std::string describe(const DeviceInfo& device) {

@@ -1,4 +1,4 @@
-// Which device runs a model.
+// Which devices run a model.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "backends/gpu/gpu_devices.h"
 #include "ops/backend.h"
@@ -13,10 +14,11 @@
 namespace ruddle {
 
 struct DeviceOptions {
-  std::string device = "auto";    // Or "cpu", "reference", "hip:N", "cuda:N".
-  std::optional<int> gpu_layers;  // 0 asks for the CPU; the model's number of layers or more, for a GPU.
+  std::string device = "auto";    // Or "cpu", "reference", "hip:N", "cuda:N", or GPUs with commas between.
+  std::optional<int> gpu_layers;  // 0 asks for the CPU, and more for a GPU.
   int threads = 0;                // For the CPU. 0 takes what the system allows.
   gpu::GpuOptions gpu;
+  HostingPolicy hosting;
   bool self_test = true;  // False where nothing will be computed.
 };
 
@@ -32,21 +34,22 @@ std::string why_passed_over(const gpu::GpuCandidate& candidate, const gpu::GpuCa
 bool is_gpu_id(std::string_view id);
 
 // Checks a --device value and returns it as DeviceInfo::id spells it. Takes llama.cpp's CUDA0, ROCm0 and
-// none.
+// none, and lists of GPUs with commas or, as in llama-bench, slashes.
 std::string parse_device_id(std::string_view text);
 
-// Refuses a number of layers that would put only part of the model on the GPU.
-void check_gpu_layers(std::optional<int> gpu_layers, int model_layers);
+// Resolves "auto" and -ngl to devices' ids, and logs why a GPU that is there goes unused. "auto" takes the
+// best card alone if that `is_enough`, and else every discrete one. Each function is called only if the
+// answer depends on it.
+std::vector<std::string> choose_device_ids(const DeviceOptions& options,
+                                           const std::function<gpu::GpuSurvey()>& survey,
+                                           const std::function<bool(const std::string& id)>& is_enough);
 
-// Resolves "auto" and -ngl to a device's id, and logs why a GPU that is there goes unused. `survey` is called
-// only if the answer depends on it.
-std::string choose_device_id(const DeviceOptions& options, int model_layers,
-                             const std::function<gpu::GpuSurvey()>& survey);
+// GPUs come as a DeviceGroup. Without `is_enough`, one card always is.
+std::unique_ptr<Device> open_device(const DeviceOptions& options,
+                                    const std::function<bool(const Device&)>& is_enough = {});
 
-std::unique_ptr<Device> open_device(const DeviceOptions& options, int model_layers);
-
-// A card that isn't here, written as "gfx1100:24G". It can be planned for, but loads nothing.
-std::unique_ptr<Device> assume_device(std::string_view card);
+// Cards that aren't here, written as "gfx1100:24G,gfx1201:16G". They can be planned for, but load nothing.
+std::vector<std::shared_ptr<Device>> assume_cards(std::string_view cards);
 
 // "cuda:0 (NVIDIA H100, sm_90)"
 std::string describe(const DeviceInfo& device);

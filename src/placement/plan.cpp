@@ -1,61 +1,31 @@
 #include "placement/plan.h"
 
 #include <algorithm>
+#include <limits>
+#include <set>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/search.h"
 #include "base/units.h"
 #include "placement/device_choice.h"
+#include "placement/plan_drafts.h"
 
 namespace ruddle {
 namespace {
 
-constexpr int kLargestAutomaticContext = 32768;
 constexpr int kSmallestAutomaticContext = 8192;
 // A shrunk context is a multiple of this.
 constexpr int kContextStep = 256;
-
-bool is_gpu(const DeviceInfo& device) { return device.kind == DeviceInfo::Kind::kGpu; }
-
-// The margin is for the driver's own allocations and the desktop. The system makes room in host memory by
-// paging, so there the total counts rather than what is free now.
-uint64_t budget_of(const DeviceInfo& device, const PlanOptions& options) {
-  const uint64_t room = is_gpu(device) ? device.free_bytes : device.memory_bytes;
-  const uint64_t budget = room - std::min(512 * kMiB, room / 8);
-  return is_gpu(device) && options.vram_bytes ? std::min(budget, *options.vram_bytes) : budget;
-}
-
-// Each row of a step needs room in an exact page. At the largest automatic context, those pages and a turbo3
-// cache together stay within kTurbo3Share of f16, which takes a smaller step where heads are small.
-int automatic_micro_batch(const Program& program) {
-  constexpr double kTurbo3Share = 0.22;
-  constexpr int kRowStep = 128;
-  int rows = kDefaultMicroBatch;
-  for (const CacheLayer& layer : program.cache_layers) {
-    const double codes = static_cast<double>(cached_vector_bytes(CacheType::kTurbo3, layer.head_size)) /
-                         static_cast<double>(cached_vector_bytes(CacheType::kF16, layer.head_size));
-    const double exact_tokens = (kTurbo3Share - codes) * kLargestAutomaticContext;
-    while (rows > kRowStep && exact_pages_for(1, rows) * kPageTokens > exact_tokens) rows -= kRowStep;
-  }
-  return rows;
-}
-
-StepLimits limits_for(const Program& program, int context, const PlanOptions& options) {
-  const bool has_window =
-      options.cache.f16_window && std::ranges::any_of(program.cache_layers, &CacheLayer::compressed);
-  const int micro_batch =
-      options.micro_batch.value_or(has_window ? automatic_micro_batch(program) : kDefaultMicroBatch);
-  StepLimits limits;
-  limits.sequences = options.sequences;
-  limits.pages_per_sequence = ceil_div(context, kPageTokens);
-  limits.pages = limits.pages_per_sequence * (options.shared_context ? 1 : options.sequences);
-  limits.rows = static_cast<int>(std::min<int64_t>(micro_batch, int64_t{context} * options.sequences));
-  limits.outputs = std::min(limits.rows, std::max(options.sequences, options.scored_rows));
-  limits.adjustments = options.adjustments;
-  limits.exact_pages = has_window ? exact_pages_for(limits.sequences, limits.rows) : 0;
-  return limits;
-}
+// Sending the experts takes as long for any number of rows, so prefill gains with each of these that fits.
+constexpr int kStreamingMicroBatches[] = {2048, 1024};
+// A cache of three quarters of the experts seldom misses. Hosting still more layers would only add
+// hand-overs.
+constexpr int kHostedForEachThatMustBe = 4;
+// Layers that needn't be hosted leave the rest of the RAM to the system.
+constexpr double kOptionalShareOfRam = 0.85;
 
 void check_range(std::string_view what, int value, int most) {
   if (value < 1 || value > most) fail("{} of {} is out of range; use 1 to {}", what, value, most);
@@ -63,100 +33,236 @@ void check_range(std::string_view what, int value, int most) {
 
 class Planner {
  public:
-  Planner(const Program& program, const Device& device, const PlanOptions& options)
-      : program_(program),
-        device_(device),
-        options_(options),
-        budget_(budget_of(device.info(), options)),
+  Planner(const Program& program, const Device& device, const PlanOptions& options, int context)
+      : options_(options),
         candidates_(cache_candidates(program, options.cache)),
-        designer_(program, options.cache) {}
+        drafter_(program, device, options),
+        placer_(drafter_.placer()),
+        layers_(placer_ != nullptr ? placer_->layers() : 0),
+        may_page_(placer_ != nullptr && options.weights_are_mapped),
+        asked_{.context = context,
+               .types = candidates_.front(),
+               .cpu_layers = layers_ - std::min(layers_, options.gpu_layers.value_or(layers_)),
+               .hosted_layers = std::min(layers_, options.cpu_moe_layers.value_or(0))} {}
 
-  Plan plan(int wanted_context) {
-    Plan plan = options_.context ? compress(wanted_context) : compress_and_shrink(wanted_context);
-    if (plan.cache_types != candidates_.front()) {
-      plan.notes.push_back(fmt::format("the cache is {}, as {} wouldn't fit in {}; -ctk and -ctv set it",
-                                       plan.cache_types.name(), candidates_.front().name(),
-                                       format_bytes(budget_)));
-    }
-    if (const auto note = describe_widened_keys(plan.cache_layers, plan.cache_types))
-      plan.notes.push_back(*note);
-    if (plan.context < wanted_context) {
-      plan.notes.push_back(fmt::format("the context is {} tokens, as {} wouldn't fit in {}", plan.context,
-                                       wanted_context, format_bytes(budget_)));
-    }
+  Plan plan() {
+    PlanChoices choices = choose();
+    const bool hosts_unasked = choices.hosted_layers > asked_.hosted_layers;
+    const uint64_t cache_bytes =
+        options_.expert_cache_bytes.value_or(hosts_unasked ? std::numeric_limits<uint64_t>::max() : 0);
+    if (drafter_.draft(choices).hosts_experts()) choices.micro_batch = streaming_micro_batch(choices);
+    if (hosts_unasked) choices.hosted_layers = hosted_layers(choices, cache_bytes > 0);
+    Plan plan = drafter_.draft(choices);
+    if (plan.hosts_experts() && cache_bytes > 0) drafter_.add_expert_caches(plan, cache_bytes);
+    add_notes(plan, choices);
     return plan;
   }
 
  private:
-  Plan plan_at(int context, CacheTypes types) {
-    program_.cache_layers = designer_.layers(types, context);
-    const StepLimits limits = limits_for(program_, context, options_);
-    return {.context = context,
-            .limits = limits,
-            .cache_types = types,
-            .cache_layers = program_.cache_layers,
-            .devices = {{device_.info(), budget_, device_.footprint(program_, limits)}}};
+  // Mapped weights can wait on disk, as long as they have room to pass through.
+  bool fits(const Plan::DeviceShare& share) const {
+    const uint64_t fixed = share.footprint.cache_bytes + share.footprint.scratch_bytes;
+    return share.fits() || (may_page_ && !share.device.is_gpu() && fixed <= share.budget_bytes / 2);
   }
 
-  bool fits(const Plan& plan) const { return plan.devices.front().footprint.total() <= budget_; }
-
-  // `most` if it fits, else the largest multiple of kContextStep that does, or 0.
-  int largest_context(int most, CacheTypes types) {
-    if (fits(plan_at(most, types))) return most;
-    int low = 0;
-    int high = ceil_div(most, kContextStep);
-    while (high - low > 1) {
-      const int middle = (low + high) / 2;
-      (fits(plan_at(middle * kContextStep, types)) ? low : high) = middle;
-    }
-    return low * kContextStep;
+  bool fits(const PlanChoices& choices) {
+    return std::ranges::all_of(drafter_.draft(choices).devices,
+                               [&](const auto& share) { return fits(share); });
   }
 
-  // The mildest types that fit.
-  Plan compress(int context) {
+  bool fits_gpus(const PlanChoices& choices) {
+    return std::ranges::all_of(drafter_.draft(choices).devices,
+                               [](const auto& share) { return share.fits() || !share.device.is_gpu(); });
+  }
+
+  static PlanChoices with(PlanChoices choices, int context, CacheTypes types) {
+    choices.context = context;
+    choices.types = types;
+    return choices;
+  }
+
+  // The first step of compression, to q8_0.
+  CacheTypes mild_types() const { return candidates_[std::min<size_t>(1, candidates_.size() - 1)]; }
+
+  int least_context() const {
+    return options_.context ? asked_.context : std::min(asked_.context, kSmallestAutomaticContext);
+  }
+
+  // The choices' own if it fits, else the largest multiple of kContextStep that does, or 0.
+  int largest_context(const PlanChoices& choices) {
+    if (fits(choices)) return choices.context;
+    const auto fits_steps = [&](int steps) {
+      return fits(with(choices, steps * kContextStep, choices.types));
+    };
+    return kContextStep * largest_that(0, (choices.context - 1) / kContextStep, fits_steps);
+  }
+
+  // With the mildest types that fit, up to `last`.
+  std::optional<PlanChoices> compress(PlanChoices choices, CacheTypes last) {
     for (const CacheTypes types : candidates_) {
-      if (Plan plan = plan_at(context, types); fits(plan)) return plan;
+      choices.types = types;
+      if (fits(choices)) return choices;
+      if (types == last) break;
     }
-    refuse(context);
+    return std::nullopt;
   }
 
-  // A context that nobody asked for is worth the first step of compression, to q8_0, but no more.
-  Plan compress_and_shrink(int context) {
-    if (Plan plan = plan_at(context, candidates_.front()); fits(plan)) return plan;
-    const CacheTypes mild = candidates_[std::min<size_t>(1, candidates_.size() - 1)];
-    const int least = std::min(context, kSmallestAutomaticContext);
-    const int largest = largest_context(context, mild);
-    return largest >= least ? plan_at(largest, mild) : compress(least);
+  // A context that nobody asked for is worth mild compression, but no more.
+  std::optional<PlanChoices> keep_context(const PlanChoices& choices) {
+    return compress(choices, options_.context ? candidates_.back() : mild_types());
   }
 
-  [[noreturn]] void refuse(int context) {
+  std::optional<PlanChoices> compress_and_shrink(const PlanChoices& choices) {
+    if (auto kept = keep_context(choices); kept || options_.context) return kept;
+    const int largest = largest_context(with(choices, choices.context, mild_types()));
+    if (largest >= least_context()) return with(choices, largest, mild_types());
+    return compress(with(choices, least_context(), choices.types), candidates_.back());
+  }
+
+  PlanChoices choose() {
+    PlanChoices choices = asked_;
+    const bool may_move = placer_ != nullptr && !options_.gpu_layers;
+    if (may_move && !options_.cpu_moe_layers && placer_->has_open_experts()) {
+      if (const auto whole = keep_context(choices)) return *whole;
+      choices.hosted_layers = layers_;
+    }
+    if (const auto fitted = compress_and_shrink(choices)) return *fitted;
+
+    choices = with(choices, least_context(), options_.context ? candidates_.back() : mild_types());
+    // A layer that leaves takes its experts along, which --n-cpu-moe may have forbidden.
+    if (may_move && options_.cpu_moe_layers.value_or(layers_) >= layers_) {
+      PlanChoices moved = choices;
+      const auto fits_with = [&](int gpu_layers) {
+        moved.cpu_layers = layers_ - gpu_layers;
+        return fits_gpus(moved);
+      };
+      if (const int gpu_layers = largest_that(0, layers_, fits_with); gpu_layers > 0) {
+        choices.cpu_layers = layers_ - gpu_layers;
+        if (fits(choices)) return choices;
+      }
+    }
+    if (placer_ == nullptr && options_.weights_are_mapped && !std::exchange(may_page_, true)) return choose();
+    refuse(with(choices, choices.context, candidates_.back()));
+  }
+
+  std::optional<int> streaming_micro_batch(PlanChoices choices) {
+    for (const int rows : kStreamingMicroBatches) {
+      choices.micro_batch = rows;
+      if (fits(choices)) return rows;
+    }
+    return std::nullopt;
+  }
+
+  // The fewest that fit. With a cache it pays to host more, since it then holds the busiest experts of each.
+  int hosted_layers(PlanChoices choices, bool with_cache) {
+    const int fewest = layers_ - largest_that(0, layers_, [&](int kept) {
+                         choices.hosted_layers = layers_ - kept;
+                         return fits_gpus(choices);
+                       });
+    if (!with_cache) return fewest;
+    return largest_that(fewest, std::min(layers_, kHostedForEachThatMustBe * fewest), [&](int hosted) {
+      choices.hosted_layers = hosted;
+      const Plan::DeviceShare cpu = drafter_.draft(choices).devices.back();
+      return static_cast<double>(cpu.footprint.total()) <=
+             kOptionalShareOfRam * static_cast<double>(cpu.budget_bytes);
+    });
+  }
+
+  void add_notes(Plan& plan, const PlanChoices& choices) const {
+    std::vector<std::string>& notes = plan.notes;
+    uint64_t budget = 0;
+    for (const Plan::DeviceShare& share : plan.devices)
+      budget += share.device.is_gpu() || placer_ == nullptr ? share.budget_bytes : 0;
+    const std::string room = format_bytes(budget);
+    if (plan.cache_types != asked_.types) {
+      notes.push_back(fmt::format("the cache is {}, as {} wouldn't fit in {}; -ctk and -ctv set it",
+                                  plan.cache_types.name(), asked_.types.name(), room));
+    }
+    if (plan.context < asked_.context) {
+      notes.push_back(fmt::format("the context is {} tokens, as {} wouldn't fit in {}", plan.context,
+                                  asked_.context, room));
+    }
+    if (choices.cpu_layers > asked_.cpu_layers) {
+      notes.push_back(
+          fmt::format("{} of {} layers run on the CPU, as the model wouldn't fit in {}; -ngl sets it",
+                      choices.cpu_layers, layers_, room));
+    }
+    if (choices.hosted_layers > asked_.hosted_layers && plan.hosts_experts()) {
+      notes.push_back(fmt::format(
+          "experts stay in RAM, as the model wouldn't fit in {}; --n-cpu-moe and --expert-cache set how many",
+          room));
+    }
+    plan.is_as_asked = notes.empty();
+
+    if (const auto note = describe_widened_keys(plan.cache_layers, plan.cache_types)) notes.push_back(*note);
+    if (placer_ != nullptr) notes.insert(notes.end(), placer_->notes().begin(), placer_->notes().end());
+    if (const Plan::DeviceShare& host = plan.devices.back(); !host.fits()) {
+      notes.push_back(
+          fmt::format("the model needs {} of RAM but has {}, so it runs from its file's mapping, at the "
+                      "speed of the disk",
+                      format_bytes(host.footprint.total()), format_bytes(host.budget_bytes)));
+    }
+  }
+
+  std::string remedies(const PlanChoices& choices, const DeviceInfo& device) {
     int context_that_fits = 0;
     for (const CacheTypes types : candidates_)
-      context_that_fits = std::max(context_that_fits, largest_context(context, types));
+      context_that_fits = std::max(context_that_fits, largest_context(with(choices, choices.context, types)));
     std::string remedy =
         context_that_fits > 0 ? fmt::format("-c {}", context_that_fits) : "a smaller model or quantization";
-    const CacheTypes smallest{CacheType::kTurbo3, CacheType::kTurbo3};
-    if (candidates_.back().compressed() && fits(plan_at(context, smallest)))
+    if (choices.types.compressed() &&
+        fits(with(choices, choices.context, {CacheType::kTurbo3, CacheType::kTurbo3})))
       remedy += ", or the less exact -ctk turbo3 -ctv turbo3";
-    if (is_gpu(device_.info())) remedy += ", or --device cpu";
-    const Footprint needed = plan_at(context, candidates_.back()).devices.front().footprint;
+    if (!device.is_gpu())
+      return remedy + (options_.weights_are_mapped ? "" : ", or drop --no-mmap and --mlock");
+    if (options_.gpu_layers) remedy += ", or drop -ngl";
+    if (options_.cpu_moe_layers.value_or(layers_) < layers_) remedy += ", or a larger --n-cpu-moe";
+    if (!options_.hand.empty() || !options_.tensor_split.empty()) remedy += ", or place less on it by hand";
+    return remedy + ", or --device cpu";
+  }
+
+  [[noreturn]] void refuse(const PlanChoices& choices) {
+    const Plan plan = drafter_.draft(choices);
+    const auto full = std::ranges::find_if(plan.devices, [&](const auto& share) { return !fits(share); });
+    const Plan::DeviceShare& share = full != plan.devices.end() ? *full : plan.devices.front();
+    const Footprint& needed = share.footprint;
     fail(
         "the model needs {} at a context of {} (weights {}, {} cache {}, scratch {}), but {} has a budget of "
         "{}; use {}",
-        format_bytes(needed.total()), context, format_bytes(needed.weights_bytes), candidates_.back().name(),
-        format_bytes(needed.cache_bytes), format_bytes(needed.scratch_bytes), describe(device_.info()),
-        format_bytes(budget_), remedy);
+        format_bytes(needed.total()), choices.context, format_bytes(needed.weights_bytes),
+        choices.types.name(), format_bytes(needed.cache_bytes), format_bytes(needed.scratch_bytes),
+        describe(share.device), format_bytes(share.budget_bytes), remedies(choices, share.device));
   }
 
-  Program program_;  // With the cache layers last tried.
-  const Device& device_;
   const PlanOptions& options_;
-  const uint64_t budget_;
   const std::vector<CacheTypes> candidates_;
-  CacheDesigner designer_;
+  PlanDrafter drafter_;
+  const OpPlacer* placer_;
+  const int layers_;
+  bool may_page_;  // Beside a GPU at once. Alone, the CPU first gives up context for it.
+  const PlanChoices asked_;
 };
 
 }  // namespace
+
+Footprint Plan::total() const {
+  Footprint sum;
+  for (const DeviceShare& share : devices) sum += share.footprint;
+  return sum;
+}
+
+bool Plan::hosts_experts() const { return std::ranges::any_of(ops, &OpPlace::hosted); }
+
+void Plan::apply_to(Program& program) const {
+  program.cache_layers = cache_layers;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    program.ops[i].device = ops[i].device;
+    if (auto* experts = std::get_if<Experts>(&program.ops[i].kind)) {
+      experts->hosted = ops[i].hosted;
+      experts->cached = ops[i].cached;
+    }
+  }
+}
 
 Plan make_plan(const Program& program, int trained_context, const Device& device,
                const PlanOptions& options) {
@@ -166,7 +272,7 @@ Plan make_plan(const Program& program, int trained_context, const Device& device
   check_range("a micro-batch", options.micro_batch.value_or(kDefaultMicroBatch), kMaxMicroBatch);
   check_range("a number of sequences", options.sequences, kMaxSequences);
 
-  Plan plan = Planner(program, device, options).plan(context);
+  Plan plan = Planner(program, device, options, context).plan();
   if (plan.context > trained_context) {
     plan.notes.push_back(
         fmt::format("the context of {} tokens is more than the {} that the model was trained on",
@@ -176,9 +282,18 @@ Plan make_plan(const Program& program, int trained_context, const Device& device
 }
 
 std::unique_ptr<Backend> load_backend(const Program& program, Device& device, const Plan& plan) {
-  std::unique_ptr<Backend> backend = device.load(program, plan.limits);
-  if (is_gpu(device.info())) {
-    for (const Weight* weight : program.weights()) release_mapped_pages({weight->data, weight->bytes()});
+  const auto placed = std::make_shared<Program>(program);
+  plan.apply_to(*placed);
+  std::unique_ptr<Backend> backend = device.load(*placed, plan.limits);
+  backend->keep_alive(placed);
+
+  std::set<std::string_view> in_ram;  // A tied weight may be in both places.
+  for (size_t op = 0; op < plan.ops.size(); ++op) {
+    if (plan.holder_of(op).is_gpu()) continue;
+    for (const Weight* weight : weights_of(program.ops[op])) in_ram.insert(weight->name);
+  }
+  for (const Weight* weight : program.weights()) {
+    if (!in_ram.contains(weight->name)) release_mapped_pages({weight->data, weight->bytes()});
   }
   return backend;
 }

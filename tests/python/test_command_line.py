@@ -26,7 +26,8 @@ def test_version_and_help(ruddle):
         (["-c", "99999999999"], "99999999999"),
         (["-ub", "0"], "--ubatch-size"),
         (["--device", "tpu"], "cuda:N"),
-        (["--device", "hip:0,hip:1"], "several devices"),
+        (["--device", "hip:0,hip:0"], "comes twice"),
+        (["-ts", "0,0"], "all the shares are 0"),
         (["-ctk", "q5_1"], "turbo3"),
         (["-fa", "off"], "flash attention"),
         (["--vram", "lots"], "24G"),
@@ -77,7 +78,7 @@ def test_a_bad_file_is_a_one_line_error(ruddle, random_model, tmp_path, command)
 @pytest.mark.parametrize("command", LOADING_COMMANDS)
 def test_a_device_that_cannot_be_had_is_refused(ruddle, random_model, command):
     assert "cuda:99" in ruddle.error(command, random_model, "--device", "cuda:99")
-    assert "-ngl 0 or 2" in ruddle.error(command, random_model, "-ngl", 1)
+    assert "-ngl 0" in ruddle.error(command, random_model, "--device", "hip:0", "-ngl", 0)
 
 
 def test_broken_logits_are_an_error_never_a_token(ruddle, tmp_path):

@@ -87,7 +87,7 @@ def test_auto_compresses_only_what_does_not_fit_and_says_so(ruddle, random_model
     result = ruddle("plan", random_model, *flags.split(), "--vram", "400M")
     assert "q8_0 cache" in result.stdout and "the cache is q8_0, as f16 wouldn't fit" in result.stderr
     assert "f16 cache 512.0 MiB" in ruddle.error(
-        "plan", random_model, *flags.split(), "--vram", "400M", "-ct", "f16"
+        "plan", random_model, *flags.split(), "--vram", "400M", "-ct", "f16", "-ngl", "all"
     )
 
 
@@ -96,7 +96,7 @@ def test_auto_keeps_biased_keys_at_q8_0(ruddle, random_model, tmp_path):
     plan = plan_of(ruddle, random_model, f"{flags} 180M")
     assert (plan["cache_type_k"], plan["cache_type_v"]) == ("turbo4", "turbo4")
     biased = with_tensor(random_model, tmp_path / "biased.gguf", "blk.0.attn_k.bias", np.ones(HEAD_SIZE))
-    error = ruddle.error("plan", biased, *flags.split(), "180M")
+    error = ruddle.error("plan", biased, *flags.split(), "180M", "-ngl", "all")
     assert "q8_0/turbo3 cache" in error and "the less exact -ctk turbo3" in error
 
 

@@ -32,4 +32,4 @@ def test_what_cannot_fit_is_refused_with_the_numbers(ruddle, random_model):
 def test_a_card_is_a_target_and_a_size(ruddle, random_model):
     assert "gfx1100:24G" in ruddle.error("plan", random_model, "--assume", "gfx1100", status=2)
     assert "gfx1" in ruddle.error("plan", random_model, "--assume", "gfx1:8G", status=2)
-    assert "several" in ruddle.error("plan", random_model, "--assume", "gfx1100:24G,gfx1100:24G", status=2)
+    assert "lacks a memory size" in ruddle.error("plan", random_model, "--assume", "gfx1100:24G,", status=2)

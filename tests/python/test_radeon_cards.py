@@ -208,7 +208,7 @@ def test_an_apus_memory_is_counted_once(machine, tmp_path, ram, available, vram,
     model = write_hollow_llama(tmp_path / "40GiB.gguf", layers=40, width=4096, feed_forward=16384)
     if free < 40:
         budget = f"{free - 0.5} GiB" if free else "0 B"
-        assert f"has a budget of {budget}" in machine.ruddle.error("plan", model)
+        assert f"has a budget of {budget}" in machine.ruddle.error("plan", model, "-ngl", "all")
         return
     plan = json.loads(machine.ruddle("plan", model, "--json").stdout)
     (share,) = plan["devices"]

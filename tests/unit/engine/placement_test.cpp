@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -30,10 +31,13 @@ class DeviceChoice : public testing::Test {
     survey.candidates.push_back({{.id = id}, usable, usable ? "fine" : "no kernels for it"});
   }
   std::string choose(const DeviceOptions& options) {
-    return choose_device_id(options, 28, [this] { return survey; });
+    const auto is_enough = [this](const std::string&) { return one_card_is_enough; };
+    return fmt::format("{}",
+                       fmt::join(choose_device_ids(options, [this] { return survey; }, is_enough), ","));
   }
 
   gpu::GpuSurvey survey;
+  bool one_card_is_enough = true;
   std::vector<std::string> log;
 };
 
@@ -59,10 +63,19 @@ TEST_F(DeviceChoice, ObeysOrRefusesFlags) {
   EXPECT_EQ(choose({.gpu_layers = 28}), "hip:1");
   EXPECT_EQ(choose({.gpu_layers = 0}), "cpu");
   EXPECT_EQ(choose({.device = "ROCm0"}), "hip:0");
-  EXPECT_THROW(choose({.gpu_layers = 27}), Error);
   EXPECT_THROW(choose({.device = "hip:0", .gpu_layers = 0}), Error);
-  EXPECT_THROW(choose({.device = "hip:0,hip:1"}), Error);
-  EXPECT_THROW(choose({.device = "hip:"}), Error);
+  EXPECT_EQ(choose({.device = "hip:1/ROCm0,cpu"}), "hip:1,hip:0");
+  for (const char* bad : {"hip:", "hip:0,hip:0", "hip:0,auto", "hip:0,"})
+    EXPECT_THROW(choose({.device = bad}), Error) << bad;
+}
+
+TEST_F(DeviceChoice, TakesEveryDiscreteCardWhenTheBestIsNotEnough) {
+  for (const char* id : {"hip:2", "hip:0", "hip:1"}) add_card(id, true);
+  add_card("hip:3", false);
+  survey.candidates[2].integrated = true;
+  one_card_is_enough = false;
+  EXPECT_EQ(choose({}), "hip:0,hip:2");
+  EXPECT_THAT(log, ElementsAre(HasSubstr("not using hip:1"), HasSubstr("not using hip:3")));
 }
 
 // 4 GiB of weights, and 1 GiB of cache for each 8,192 tokens.

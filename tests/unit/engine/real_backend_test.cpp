@@ -102,7 +102,7 @@ class OnRealDevices : public testing::TestWithParam<std::tuple<std::string, Cach
   Program program = tiny_model(random);
   Program loaded;
   std::unique_ptr<Device> device =
-      open_device({.device = std::get<0>(GetParam()), .threads = 1, .self_test = false}, 2);
+      open_device({.device = std::get<0>(GetParam()), .threads = 1, .self_test = false});
   ScratchFolder folder;
   std::optional<Engine> engine;
 };

@@ -1,0 +1,124 @@
+#include "placement/op_placer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace ruddle {
+namespace {
+
+// llama.cpp's CUDA0 also means a Radeon to those who copy a command, so an id that isn't here counts as a
+// number.
+int find_device(const Place& place, std::span<const DeviceInfo> devices) {
+  const auto same_id = std::ranges::find(devices, place.device, &DeviceInfo::id);
+  if (same_id != devices.end()) return static_cast<int>(same_id - devices.begin());
+  const std::span gpus = devices.first(devices.size() - 1);
+  const std::string number = place.device.substr(place.device.find(':') + 1);
+  std::vector<std::string_view> ids;
+  for (const DeviceInfo& gpu : gpus) {
+    if (number == std::to_string(ids.size())) return static_cast<int>(ids.size());
+    ids.push_back(gpu.id);
+  }
+  fail(
+      "{} names GPU {}, but the model has only {} ({}), counted from 0; change it, or name more with "
+      "--device",
+      place.origin, number, gpus.size(), fmt::join(ids, ", "));
+}
+
+// Norms and biases are too small to be worth a trip to another device.
+bool is_matrix(const Weight& weight) { return weight.rows > 1; }
+
+int layer_count(const Program& program) {
+  int layers = 0;
+  for (const Op& op : program.ops) {
+    if (std::holds_alternative<Attention>(op.kind)) layers = std::max(layers, op.layer + 1);
+  }
+  return layers;
+}
+
+}  // namespace
+
+OpPlacer::OpPlacer(const Program& program, std::span<const DeviceInfo> devices, const HandPlacement& hand)
+    : program_(program), cpu_(static_cast<int>(devices.size()) - 1), named_layers_(layer_count(program)) {
+  for (const auto& [layer, place] : hand.layers) {
+    if (layer >= 0 && layer < layers()) named_layers_[layer] = find_device(place, devices);
+  }
+  for (const Op& op : program.ops) named_ops_.push_back(named_device(op, devices, hand));
+}
+
+std::optional<int> OpPlacer::named_device(const Op& op, std::span<const DeviceInfo> devices,
+                                          const HandPlacement& hand) {
+  const Weight* named = nullptr;
+  const Weight* unnamed = nullptr;
+  std::optional<int> device;
+  for (const Weight* weight : weights_of(op)) {
+    const auto place = hand.tensors.find(weight->name);
+    if (place == hand.tensors.end()) {
+      if (is_matrix(*weight)) unnamed = weight;
+      continue;
+    }
+    const int own = find_device(place->second, devices);
+    if (!is_matrix(*weight)) continue;
+    if (device && *device != own) {
+      fail(
+          "{} ({}) and {} ({}) are computed together, so they can't be on different devices; place them "
+          "alike",
+          named->name, hand.tensors.at(named->name).origin, weight->name, place->second.origin);
+    }
+    named = weight;
+    device = own;
+  }
+  if (named != nullptr && unnamed != nullptr && notes_.empty()) {
+    notes_.push_back(fmt::format("{} goes to {} with {}, as they are computed together; so do others like it",
+                                 unnamed->name, devices[*device].id, named->name));
+  }
+  return device;
+}
+
+// The embedding goes with the first layer, and the output with the last.
+int OpPlacer::layer_of(const Op& op) const { return std::clamp(op.layer, 0, layers() - 1); }
+
+bool OpPlacer::is_open_mixture(size_t op) const {
+  return has_routed_experts(program_.ops[op]) && !named_ops_[op];
+}
+
+bool OpPlacer::has_open_experts() const {
+  for (size_t op = 0; op < named_ops_.size(); ++op) {
+    if (is_open_mixture(op)) return true;
+  }
+  return false;
+}
+
+OpPlacer::Loads OpPlacer::loads(int hosted_layers) const {
+  Loads loads = {std::vector<uint64_t>(layers()), std::vector<uint64_t>(cpu_ + 1)};
+  for (size_t index = 0; index < named_ops_.size(); ++index) {
+    const Op& op = program_.ops[index];
+    if (is_open_mixture(index) && op.layer < hosted_layers) continue;
+    const std::optional<int> named = named_ops_[index] ? named_ops_[index] : named_layers_[layer_of(op)];
+    for (const Weight* weight : weights_of(op))
+      (named ? loads.devices[*named] : loads.layers[layer_of(op)]) += weight->bytes();
+  }
+  return loads;
+}
+
+void OpPlacer::place(Program& placed, std::span<const int> layer_devices, int hosted_layers) const {
+  int previous = cpu_;
+  for (size_t index = 0; index < placed.ops.size(); ++index) {
+    Op& op = placed.ops[index];
+    op.device = named_ops_[index].value_or(named_layers_[layer_of(op)].value_or(layer_devices[layer_of(op)]));
+    if (std::holds_alternative<SelectOutputs>(op.kind) || std::holds_alternative<Sample>(op.kind))
+      op.device = previous;
+    if (auto* experts = std::get_if<Experts>(&op.kind)) {
+      if (is_open_mixture(index) && op.layer < hosted_layers) op.device = cpu_;
+      // The op before is their router.
+      experts->hosted = op.device == cpu_ && previous != cpu_;
+      experts->cached = 0;
+      if (experts->hosted) op.device = previous;
+    }
+    previous = op.device;
+  }
+}
+
+}  // namespace ruddle

@@ -1,0 +1,51 @@
+// Gives each op a device: the one that the user named for its tensors, or else its layer's.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ops/backend.h"
+#include "placement/hand_placement.h"
+
+namespace ruddle {
+
+// Devices are indices into a list of GPUs followed by the CPU.
+class OpPlacer {
+ public:
+  // Fails if the hand names a GPU that isn't there, or parts of one op on different devices. The program
+  // outlives this.
+  OpPlacer(const Program& program, std::span<const DeviceInfo> devices, const HandPlacement& hand);
+
+  int layers() const { return static_cast<int>(named_layers_.size()); }
+  // Whether there are routed experts that the hand left open, and so may be hosted.
+  bool has_open_experts() const;
+  // Where the placement differs from what the hand asked.
+  const std::vector<std::string>& notes() const { return notes_; }
+
+  // The weights that move with each layer, and those that are on a GPU whatever happens.
+  struct Loads {
+    std::vector<uint64_t> layers;
+    std::vector<uint64_t> devices;
+  };
+  Loads loads(int hosted_layers) const;
+
+  // `placed` is a copy of the program. Open experts of the first `hosted_layers` layers are hosted, with no
+  // cache.
+  void place(Program& placed, std::span<const int> layer_devices, int hosted_layers) const;
+
+ private:
+  std::optional<int> named_device(const Op& op, std::span<const DeviceInfo> devices,
+                                  const HandPlacement& hand);
+  int layer_of(const Op& op) const;
+  bool is_open_mixture(size_t op) const;
+
+  const Program& program_;
+  int cpu_;
+  std::vector<std::optional<int>> named_ops_;
+  std::vector<std::optional<int>> named_layers_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace ruddle

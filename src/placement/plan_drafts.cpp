@@ -1,0 +1,149 @@
+#include "placement/plan_drafts.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/search.h"
+#include "base/units.h"
+#include "placement/layer_split.h"
+
+namespace ruddle {
+namespace {
+
+// The margin is for the driver's own allocations and the desktop. The system makes room in host memory by
+// paging, so there the total counts rather than what is free now.
+uint64_t budget_of(const DeviceInfo& device, const PlanOptions& options) {
+  const uint64_t room = device.is_gpu() ? device.free_bytes : options.ram_bytes.value_or(device.memory_bytes);
+  const uint64_t budget = room - std::min(512 * kMiB, room / 8);
+  return device.is_gpu() && options.vram_bytes ? std::min(budget, *options.vram_bytes) : budget;
+}
+
+// Each row of a step needs room in an exact page. At the largest automatic context, those pages and a turbo3
+// cache together stay within kTurbo3Share of f16, which takes a smaller step where heads are small.
+int micro_batch_beside_window(const Program& program) {
+  constexpr double kTurbo3Share = 0.22;
+  constexpr int kRowStep = 128;
+  int rows = kDefaultMicroBatch;
+  for (const CacheLayer& layer : program.cache_layers) {
+    const double codes = static_cast<double>(cached_vector_bytes(CacheType::kTurbo3, layer.head_size)) /
+                         static_cast<double>(cached_vector_bytes(CacheType::kF16, layer.head_size));
+    const double exact_tokens = (kTurbo3Share - codes) * kLargestAutomaticContext;
+    while (rows > kRowStep && exact_pages_for(1, rows) * kPageTokens > exact_tokens) rows -= kRowStep;
+  }
+  return rows;
+}
+
+StepLimits limits_for(int context, int micro_batch, bool has_window, const PlanOptions& options) {
+  StepLimits limits;
+  limits.sequences = options.sequences;
+  limits.pages_per_sequence = ceil_div(context, kPageTokens);
+  limits.pages = limits.pages_per_sequence * (options.shared_context ? 1 : options.sequences);
+  limits.rows = static_cast<int>(std::min<int64_t>(micro_batch, int64_t{context} * options.sequences));
+  limits.outputs = std::min(limits.rows, std::max(options.sequences, options.scored_rows));
+  limits.adjustments = options.adjustments;
+  limits.exact_pages = has_window ? exact_pages_for(limits.sequences, limits.rows) : 0;
+  return limits;
+}
+
+}  // namespace
+
+PlanDrafter::PlanDrafter(const Program& program, const Device& device, const PlanOptions& options)
+    : program_(program),
+      device_(device),
+      group_(dynamic_cast<const DeviceGroup*>(&device)),
+      options_(options),
+      designer_(program, options.cache) {
+  if (group_ == nullptr) {
+    devices_ = {device.info()};
+    return;
+  }
+  for (const auto& member : group_->members()) devices_.push_back(member->info());
+  if (options.tensor_split.size() >= devices_.size()) {
+    fail("-ts has {} shares, but the model has {} GPU{}; give one for each, or name more with --device",
+         options.tensor_split.size(), devices_.size() - 1, devices_.size() > 2 ? "s" : "");
+  }
+  placer_.emplace(program, devices_, options.hand);
+}
+
+Plan PlanDrafter::draft(const PlanChoices& choices) {
+  Plan plan = {.context = choices.context, .cache_types = choices.types};
+  plan.cache_layers = program_.cache_layers = designer_.layers(choices.types, choices.context);
+  const bool has_window =
+      options_.cache.f16_window && std::ranges::any_of(plan.cache_layers, &CacheLayer::compressed);
+  const int usual = has_window ? micro_batch_beside_window(program_) : kDefaultMicroBatch;
+  plan.micro_batch = std::min(
+      options_.micro_batch.value_or(std::max(choices.micro_batch.value_or(usual), options_.sequences)),
+      options_.batch);
+  plan.limits = limits_for(choices.context, plan.micro_batch, has_window, options_);
+  if (placer_) placer_->place(program_, layer_devices(choices, plan.limits), choices.hosted_layers);
+  measure(plan);
+  return plan;
+}
+
+std::vector<int> PlanDrafter::layer_devices(const PlanChoices& choices, const StepLimits& limits) {
+  const int cpu = static_cast<int>(devices_.size()) - 1, gpu_layers = placer_->layers() - choices.cpu_layers;
+  std::vector<int> layers(choices.cpu_layers, cpu);
+  layers.resize(placer_->layers(), 0);
+  if (cpu == 1) return layers;
+  if (!options_.tensor_split.empty()) {
+    std::ranges::copy(split_by_count(gpu_layers, options_.tensor_split), layers.begin() + choices.cpu_layers);
+    return layers;
+  }
+
+  // Each GPU needs about the scratch that one would alone.
+  placer_->place(program_, layers, choices.hosted_layers);
+  const Footprint alone = group_->footprints(program_, limits).front();
+  OpPlacer::Loads loads = placer_->loads(choices.hosted_layers);
+  const std::span layer_bytes = std::span(loads.layers).last(gpu_layers);
+  for (uint64_t& bytes : layer_bytes) bytes += alone.cache_bytes / gpu_layers;
+  std::vector<uint64_t> room(cpu);
+  for (int gpu = 0; gpu < cpu; ++gpu) {
+    const uint64_t budget = budget_of(devices_[gpu], options_);
+    room[gpu] = budget - std::min(budget, alone.scratch_bytes + loads.devices[gpu]);
+  }
+  std::ranges::copy(split_by_memory(layer_bytes, room), layers.begin() + choices.cpu_layers);
+  return layers;
+}
+
+void PlanDrafter::measure(Plan& plan) const {
+  const std::vector<Footprint> footprints = group_ != nullptr
+                                                ? group_->footprints(program_, plan.limits)
+                                                : std::vector{device_.footprint(program_, plan.limits)};
+  plan.devices.clear();
+  uint64_t taken_by_apus = 0;
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    uint64_t budget = budget_of(devices_[i], options_);
+    if (devices_[i].shares_host_memory) taken_by_apus += footprints[i].total();
+    if (!devices_[i].is_gpu()) budget -= std::min(budget, taken_by_apus);
+    plan.devices.push_back({devices_[i], budget, footprints[i]});
+  }
+  plan.ops.clear();
+  for (const Op& op : program_.ops) {
+    const Experts* hosted = hosted_experts(op);
+    plan.ops.push_back({op.device, hosted != nullptr, hosted != nullptr ? hosted->cached : 0});
+  }
+}
+
+void PlanDrafter::add_expert_caches(Plan& plan, uint64_t most_bytes) {
+  plan.apply_to(program_);
+  for (int gpu = 0; gpu + 1 < std::ssize(devices_); ++gpu) {
+    std::vector<Experts*> layers;
+    int experts = 0;
+    for (Op& op : program_.ops) {
+      if (op.device != gpu || hosted_experts(op) == nullptr) continue;
+      layers.push_back(&std::get<Experts>(op.kind));
+      experts += layers.back()->count;
+    }
+    const auto fits_with = [&](int slots) {
+      const auto count = static_cast<int>(layers.size());
+      for (int i = 0; i < count; ++i)
+        layers[i]->cached = std::min(slots / count + (i < slots % count ? 1 : 0), layers[i]->count);
+      measure(plan);
+      return plan.devices[gpu].fits() && plan.devices[gpu].footprint.expert_cache_bytes <= most_bytes;
+    };
+    fits_with(largest_that(0, experts, fits_with));
+  }
+}
+
+}  // namespace ruddle

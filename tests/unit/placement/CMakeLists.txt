@@ -1,0 +1,1 @@
+ruddle_test(placement SOURCES hosting_test.cpp split_test.cpp USES ruddle_placement)
