@@ -19,12 +19,18 @@ struct InstructionSet {
 };
 
 #ifdef __x86_64__
+// As measured: each span's products are stored and scaled, which eats the gain with few rows or short spans.
+bool tiles_pay(const cpu::WeightTile& tile, const cpu::ProjectionInput& input) {
+  constexpr int kLeastRows = 64;
+  return input.rows >= kLeastRows && tile.type != WeightType::kQ6_K;
+}
+
 const cpu::Kernels& amx_kernels() {
   static const cpu::Kernels kKernels = [] {
     cpu::Kernels kernels = cpu::avx512_vnni::kKernels;
     kernels.multiply_many = [](const cpu::WeightTile& tile, const cpu::ProjectionInput& input, void* panels,
                                float* products) {
-      if (!cpu::amx::try_multiply_many(tile, input, panels, products))
+      if (!tiles_pay(tile, input) || !cpu::amx::try_multiply_many(tile, input, panels, products))
         cpu::avx512_vnni::kKernels.multiply_many(tile, input, panels, products);
     };
     return kernels;
