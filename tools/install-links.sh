@@ -3,7 +3,7 @@
 set -euo pipefail
 
 folder=${1:?usage: install-links.sh FOLDER}
-names=(llama-server llama-cli llama-bench llama-perplexity)
+names=(llama-server llama-cli llama-bench llama-perplexity llama-quantize)
 if [[ ! -x $folder/ruddle ]]; then
   echo "error: there is no $folder/ruddle; run \`make install\` first" >&2
   exit 1

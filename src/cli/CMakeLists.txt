@@ -23,11 +23,13 @@ add_executable(ruddle
   placement_flags.cpp
   plan_command.cpp
   prediction_quality.cpp
+  quantize_command.cpp
   reference_logits.cpp
   run_command.cpp
   sampling_flags.cpp
   serve_command.cpp
   tokenize_command.cpp
+  verification.cpp
 )
 target_link_libraries(ruddle PRIVATE
   CLI11::CLI11

@@ -16,6 +16,7 @@ void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);
 void doctor_command(CommandLine& line);
 void convert_command(CommandLine& line);
+void quantize_command(CommandLine& line);
 void inspect_command(CommandLine& line);
 void build_kernels_command(CommandLine& line);
 

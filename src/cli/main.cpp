@@ -31,6 +31,7 @@ const std::vector<Command> kCommands = {
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
     {"doctor", doctor_command, "Show the GPUs, which one is used and how to fix the others; or test one"},
     {"convert", convert_command, "Turn a Hugging Face model into a GGUF file"},
+    {"quantize", quantize_command, "Write a GGUF file again with fewer bits"},
     {"inspect", inspect_command, "Show what a model file holds"},
     {"build-kernels", build_kernels_command, "Compile the kernels for an AMD GPU that isn't built in"},
 };
@@ -39,7 +40,8 @@ const std::vector<Command> kCommands = {
 const std::map<std::string, std::string> kLinks = {{"llama-server", "serve"},
                                                    {"llama-cli", "run"},
                                                    {"llama-bench", "bench"},
-                                                   {"llama-perplexity", "perplexity"}};
+                                                   {"llama-perplexity", "perplexity"},
+                                                   {"llama-quantize", "quantize"}};
 
 bool names_a_server(const std::vector<std::string>& arguments) {
   return std::ranges::any_of(arguments, [](const std::string& argument) {

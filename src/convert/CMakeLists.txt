@@ -2,7 +2,9 @@ ruddle_library(convert
   SOURCES
     chat_metadata.cpp
     convert.cpp
+    importance.cpp
     model_config.cpp
+    quantize_file.cpp
     sentence_piece_model.cpp
     source_matrix.cpp
     tensor_encoder.cpp
@@ -10,4 +12,5 @@ ruddle_library(convert
     token_table.cpp
     tokenizer_json.cpp
     tokenizer_metadata.cpp
-  USES ruddle_models ruddle_text)
+    type_mix.cpp
+  USES ruddle_models ruddle_rules ruddle_text)

@@ -27,8 +27,8 @@ const std::array<float, 256> kFp8Values = [] {
 int stored_columns(const SourceMatrix& source) { return source.transposed ? source.rows : source.columns; }
 
 const std::byte* address(const SourceMatrix& source, size_t row, int column) {
-  const size_t value_bytes = source.scales ? 1 : row_bytes(source.type, 1);
-  return source.data + ((source.first_row + row) * stored_columns(source) + column) * value_bytes;
+  const size_t values = (source.first_row + row) * stored_columns(source) + column;
+  return source.data + (source.scales ? values : row_bytes(source.type, values));
 }
 
 void read_stored(const SourceMatrix& source, int row, int first_column, std::vector<std::byte>& aligned,

@@ -21,35 +21,38 @@ int source_row(int row, int interleaved_head_size) {
 
 void check_range(std::span<const float> values, const std::string& name, WeightType type) {
   const float limit = largest_encodable(type);
-  const auto bad =
-      std::find_if(values.begin(), values.end(), [&](float x) { return !(std::abs(x) <= limit); });
-  if (bad == values.end()) return;
+  const auto is_bad = [limit](float x) { return !(std::abs(x) <= limit); };
+  if (std::ranges::count_if(values, is_bad) == 0) return;  // Counting is done in vectors, unlike finding.
+  const auto bad = std::ranges::find_if(values, is_bad);
   if (!std::isfinite(*bad)) {
     fail("tensor {} holds {}, so the checkpoint is damaged; download or train it again", name, *bad);
   }
-  fail("tensor {} holds {}, too large for {}; use `ruddle convert` with --type bf16 or f32", name, *bad,
+  fail("tensor {} holds {}, too large for {}; use the type BF16 or F32", name, *bad,
        weight_format(type).name);
 }
 
-void encode_rows(const SourceMatrix& source, const TensorConversion& conversion, int first, int end,
-                 std::byte* out) {
+void encode_rows(const SourceMatrix& source, const TensorConversion& conversion,
+                 std::span<const float> importance, int first, int end, std::byte* out) {
   std::vector<std::byte> aligned;
   std::vector<float> values(source.columns);
   for (int row = first; row < end; ++row) {
     source.read_row(source_row(row, conversion.interleaved_head_size), aligned, values);
     check_range(values, source.name, conversion.target.type);
-    quantize(conversion.target.type, values, out);
+    quantize(conversion.target.type, values, out, importance);
     out += row_bytes(conversion.target.type, source.columns);
   }
 }
 
 }  // namespace
 
-void TensorEncoder::write(const TensorConversion& conversion) {
-  for (const SourceMatrix& source : conversion.sources) write(source, conversion);
+void TensorEncoder::write(const TensorConversion& conversion, std::span<const float> importance) {
+  const size_t each = importance.size() / conversion.sources.size();
+  for (size_t i = 0; i < conversion.sources.size(); ++i)
+    write(conversion.sources[i], conversion, importance.subspan(i * each, each));
 }
 
-void TensorEncoder::write(const SourceMatrix& source, const TensorConversion& conversion) {
+void TensorEncoder::write(const SourceMatrix& source, const TensorConversion& conversion,
+                          std::span<const float> importance) {
   const size_t bytes_per_row = row_bytes(conversion.target.type, source.columns);
   const int rows_per_task = ceil_div(kValuesPerTask, source.columns);
   for (int first = 0; first < source.rows; first += rows_per_task * kTasksPerBatch) {
@@ -58,7 +61,7 @@ void TensorEncoder::write(const SourceMatrix& source, const TensorConversion& co
     pool_.for_each(ceil_div(rows, rows_per_task), [&](int task, int /*thread*/) {
       const int begin = task * rows_per_task;
       const int end = std::min(begin + rows_per_task, rows);
-      encode_rows(source, conversion, first + begin, first + end, &batch_[begin * bytes_per_row]);
+      encode_rows(source, conversion, importance, first + begin, first + end, &batch_[begin * bytes_per_row]);
     });
     writer_.write(batch_);
     progress_.advance(batch_.size());

@@ -27,10 +27,12 @@ class TensorEncoder {
       : writer_(writer), progress_(progress), pool_(threads) {}
 
   // Fails, naming the tensor, on a value that is not finite or that the target type can't hold.
-  void write(const TensorConversion& conversion);
+  // `importance` is empty, or [sources][columns].
+  void write(const TensorConversion& conversion, std::span<const float> importance = {});
 
  private:
-  void write(const SourceMatrix& source, const TensorConversion& conversion);
+  void write(const SourceMatrix& source, const TensorConversion& conversion,
+             std::span<const float> importance);
 
   GgufWriter& writer_;
   ProgressBar& progress_;

@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "formats/gguf_header.h"
+#include "formats/gguf_shards.h"
 
 namespace ruddle {
 namespace {
@@ -41,24 +43,23 @@ struct HeaderBytes {
   }
 };
 
-bool is_layout_key(std::string_view key) { return key.starts_with("split.") || key == "general.alignment"; }
+using Tensors = std::span<const GgufWriter::Tensor>;
 
-}  // namespace
-
-uint64_t GgufWriter::Tensor::bytes() const {
-  return std::accumulate(shape.begin() + 1, shape.end(), row_bytes(type, shape.front()), std::multiplies());
+Metadata without_layout_keys(const Metadata& metadata) {
+  Metadata kept;
+  for (const auto& [key, value] : metadata.entries()) {
+    if (!key.starts_with("split.") && key != "general.alignment") kept.set(key, value);
+  }
+  return kept;
 }
 
-GgufLayout lay_out_gguf(const Metadata& metadata, std::span<const GgufWriter::Tensor> tensors) {
-  uint64_t key_count = 0;
-  for (const auto& entry : metadata.entries()) key_count += !is_layout_key(entry.first);
-
+// With every key as given.
+GgufLayout lay_out(const Metadata& metadata, Tensors tensors) {
   HeaderBytes header;
   header.number(kVersion);
   header.number<uint64_t>(tensors.size());
-  header.number(key_count);
+  header.number<uint64_t>(metadata.entries().size());
   for (const auto& [key, value] : metadata.entries()) {
-    if (is_layout_key(key)) continue;
     header.string(key);
     if (value.is_array) header.number(ValueType::kArray);
     header.contents(value);
@@ -76,30 +77,76 @@ GgufLayout lay_out_gguf(const Metadata& metadata, std::span<const GgufWriter::Te
   return {std::move(header.bytes), file_bytes};
 }
 
-GgufWriter::GgufWriter(Path path, const Metadata& metadata, std::span<const Tensor> tensors)
-    : file_(std::move(path)) {
-  for (const Tensor& tensor : tensors) unwritten_.push_back(tensor.bytes());
-  file_.write(lay_out_gguf(metadata, tensors).header);
-  pad();
+// A tensor that is larger than the limit gets a shard to itself.
+std::vector<Tensors> cut_into_shards(const Metadata& metadata, Tensors tensors, uint64_t shard_bytes) {
+  constexpr uint64_t kSplitKeysBytes = 256, kEntryBytes = 128;  // Upper bounds, the second without the name.
+  std::vector<Tensors> shards;
+  uint64_t used = lay_out(metadata, {}).file_bytes + kSplitKeysBytes;
+  size_t first = 0;
+  for (size_t i = 0; shard_bytes > 0 && i < tensors.size(); ++i) {
+    const uint64_t bytes = tensors[i].bytes() + tensors[i].name.size() + kEntryBytes;
+    if (i > first && used + bytes > shard_bytes) {
+      shards.push_back(tensors.subspan(first, i - first));
+      first = i;
+      used = kSplitKeysBytes;
+    }
+    used += bytes;
+  }
+  shards.push_back(tensors.subspan(first));
+  return shards;
+}
+
+void pad(OutputFile& file) {
+  file.write(std::string(round_up(file.size(), kGgufDefaultAlignment) - file.size(), '\0'));
+}
+
+}  // namespace
+
+uint64_t GgufWriter::Tensor::bytes() const {
+  return std::accumulate(shape.begin() + 1, shape.end(), row_bytes(type, shape.front()), std::multiplies());
+}
+
+GgufLayout lay_out_gguf(const Metadata& metadata, Tensors tensors) {
+  return lay_out(without_layout_keys(metadata), tensors);
+}
+
+GgufWriter::GgufWriter(const Path& path, const Metadata& metadata, Tensors tensors, uint64_t shard_bytes) {
+  Metadata keys = without_layout_keys(metadata);
+  const std::vector<Tensors> shards = cut_into_shards(keys, tensors, shard_bytes);
+  const auto count = static_cast<int>(shards.size());
+  for (int index = 0; index < count; ++index, keys = {}) {
+    paths_.push_back(path);
+    if (count > 1) {
+      const Path stem = path.extension() == ".gguf" ? path.stem() : path.filename();
+      paths_.back().replace_filename(ShardName{stem.string(), 1, count}.sibling(index + 1));
+      // Shards can't be replaced all at once, and a mix of old and new ones would load.
+      if (std::error_code error; std::filesystem::exists(paths_.back(), error))
+        fail("{} exists already; remove the earlier shards, or choose another name", paths_.back().string());
+      keys.set("split.no", MetadataValue::integer(index, ValueType::kUint16));
+      keys.set("split.count", MetadataValue::integer(count, ValueType::kUint16));
+      keys.set("split.tensors.count", MetadataValue::integer(std::ssize(tensors), ValueType::kInt32));
+    }
+    OutputFile& file = files_.emplace_back(paths_.back());
+    file.write(lay_out(keys, shards[index]).header);
+    pad(file);
+    for (const Tensor& tensor : shards[index]) unwritten_.push_back({&file, tensor.bytes()});
+  }
 }
 
 void GgufWriter::write(std::span<const std::byte> piece) {
-  RUDDLE_INVARIANT(current_ < unwritten_.size() && piece.size() <= unwritten_[current_]);
-  file_.write(piece);
-  unwritten_[current_] -= piece.size();
-  if (unwritten_[current_] == 0) {
-    pad();
+  RUDDLE_INVARIANT(current_ < unwritten_.size() && piece.size() <= unwritten_[current_].bytes);
+  auto& [file, bytes] = unwritten_[current_];
+  file->write(piece);
+  bytes -= piece.size();
+  if (bytes == 0) {
+    pad(*file);
     ++current_;
   }
 }
 
 void GgufWriter::commit() {
   RUDDLE_INVARIANT(current_ == unwritten_.size());
-  file_.commit();
-}
-
-void GgufWriter::pad() {
-  file_.write(std::string(round_up(file_.size(), kGgufDefaultAlignment) - file_.size(), '\0'));
+  for (OutputFile& file : files_) file.commit();
 }
 
 }  // namespace ruddle

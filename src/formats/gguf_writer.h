@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,7 +12,7 @@
 
 namespace ruddle {
 
-// Streams one GGUF version 3 file, which appears only on commit().
+// Streams one GGUF version 3 file, or its shards, which appear only on commit().
 class GgufWriter {
  public:
   struct Tensor {
@@ -22,18 +23,26 @@ class GgufWriter {
     uint64_t bytes() const;
   };
 
-  // Leaves out keys that describe another file's layout: split.* and general.alignment.
-  GgufWriter(Path path, const Metadata& metadata, std::span<const Tensor> tensors);
+  // Leaves out keys that describe another file's layout: split.* and general.alignment. If the model is
+  // larger than a positive `shard_bytes`, it is split between tensors into files named after the path.
+  GgufWriter(const Path& path, const Metadata& metadata, std::span<const Tensor> tensors,
+             uint64_t shard_bytes = 0);
+
+  const std::vector<Path>& paths() const { return paths_; }
 
   // The tensors' data, in order. A piece must not run from one tensor into the next.
   void write(std::span<const std::byte> piece);
   void commit();
 
  private:
-  void pad();
+  struct Unwritten {
+    OutputFile* file;
+    uint64_t bytes;
+  };
 
-  OutputFile file_;
-  std::vector<uint64_t> unwritten_;  // Bytes, for each tensor.
+  std::vector<Path> paths_;
+  std::deque<OutputFile> files_;
+  std::vector<Unwritten> unwritten_;  // For each tensor.
   size_t current_ = 0;
 };
 

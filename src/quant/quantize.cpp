@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "quant/fitted_blocks.h"
 
 namespace ruddle {
 namespace {
@@ -49,13 +50,17 @@ float largest_encodable(WeightType type) {
   return type == WeightType::kQ8_0 ? kLargestHalf * kLargestQ8Code : kLargestHalf;
 }
 
-void quantize(WeightType type, std::span<const float> values, std::byte* blocks) {
+void quantize(WeightType type, std::span<const float> values, std::byte* blocks,
+              std::span<const float> importance) {
   visit_format(type, [&]<class Block>() {
-    RUDDLE_INVARIANT(Encodable<Block> && values.size() % Block::kWeights == 0);
+    RUDDLE_INVARIANT(values.size() % Block::kWeights == 0 &&
+                     (importance.empty() || importance.size() == values.size()));
     if constexpr (Encodable<Block>) {
       auto* block = reinterpret_cast<Block*>(blocks);
       for (size_t first = 0; first < values.size(); first += Block::kWeights)
         encode(&values[first], *block++);
+    } else {
+      encode_fitted(type, values, importance, blocks);
     }
   });
 }

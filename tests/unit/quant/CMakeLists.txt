@@ -1,1 +1,1 @@
-ruddle_test(quant SOURCES cache_codec_test.cpp half_test.cpp USES ruddle_quant)
+ruddle_test(quant SOURCES cache_codec_test.cpp half_test.cpp quantize_test.cpp USES ruddle_quant)

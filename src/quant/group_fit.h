@@ -1,0 +1,159 @@
+// Searches for the scales and codes that lose least of some weights. Each lane of a vector has a group of its
+// own, so nothing is summed across lanes.
+#pragma once
+
+#include "base/arithmetic.h"
+
+namespace ruddle::fit {
+
+inline constexpr int kLanes = 8;
+using Lanes = float __attribute__((ext_vector_type(kLanes)));
+
+RUDDLE_INLINE Lanes larger(const Lanes& a, const Lanes& b) { return a > b ? a : b; }
+RUDDLE_INLINE Lanes smaller(const Lanes& a, const Lanes& b) { return a < b ? a : b; }
+// NaN becomes `least`.
+RUDDLE_INLINE Lanes nearest_within(const Lanes& x, float least, float most) {
+  constexpr float kNoFraction = 0x1.8p23F;
+  return smaller(larger(x, least), most) + kNoFraction - kNoFraction;
+}
+// 0 where the divisor is.
+RUDDLE_INLINE Lanes ratio(const Lanes& a, const Lanes& b) { return b != 0 ? a / b : Lanes(0); }
+
+// A weight is scale * code + offset.
+struct Line {
+  Lanes scale = 0;
+  Lanes offset = 0;
+};
+
+RUDDLE_INLINE Line choose(const auto& where, const Line& yes, const Line& no) {
+  return {where ? yes.scale : no.scale, where ? yes.offset : no.offset};
+}
+
+// With the codes that some line gives. Each is times the weights' importance.
+struct Sums {
+  Lanes code = 0;
+  Lanes code_squared = 0;
+  Lanes code_by_value = 0;
+};
+
+enum class Offset { kNone, kAny, kNotPositive };
+
+template <int size, int least_code, int most_code, Offset offset_kind>
+class Groups {
+ public:
+  // Both are [kLanes][size]. Without `importance`, all columns matter alike.
+  RUDDLE_INLINE Groups(const float* values, const float* importance) {
+    Lanes squares = 0;
+    for (int i = 0; i < size; ++i) {
+      for (int lane = 0; lane < kLanes; ++lane) {
+        values_[i][lane] = values[lane * size + i];
+        weights_[i][lane] = importance != nullptr ? importance[lane * size + i] : 1;
+      }
+      squares += values_[i] * values_[i];
+    }
+    // An error in a large weight does more harm than its square suggests.
+    for (int i = 0; i < size; ++i) {
+      weights_[i] *= __builtin_elementwise_sqrt(squares * (kEvenness / size) + values_[i] * values_[i]);
+      total_weight_ += weights_[i];
+      total_value_ += weights_[i] * values_[i];
+    }
+  }
+
+  RUDDLE_INLINE Lanes code(int i, const Line& line, const Lanes& inverse_scale) const {
+    return nearest_within((values_[i] - line.offset) * inverse_scale, least_code, most_code);
+  }
+
+  RUDDLE_INLINE Sums sums(const Line& line) const {
+    const Lanes inverse = ratio(1, line.scale);
+    Sums sums;
+    for (int i = 0; i < size; ++i) {
+      const Lanes own = code(i, line, inverse), weighted = weights_[i] * own;
+      sums.code += weighted;
+      sums.code_squared += weighted * own;
+      sums.code_by_value += weighted * values_[i];
+    }
+    return sums;
+  }
+
+  RUDDLE_INLINE Lanes error(const Line& line) const {
+    const Lanes inverse = ratio(1, line.scale);
+    Lanes total = 0;
+    for (int i = 0; i < size; ++i) {
+      const Lanes miss = line.scale * code(i, line, inverse) + line.offset - values_[i];
+      total += weights_[i] * miss * miss;
+    }
+    return total;
+  }
+
+  // Tries ranges a little narrower and wider than the values', and refits the line to the codes of each.
+  RUDDLE_INLINE Line best_line() const {
+    Lanes low = values_[0], high = low;
+    for (const Lanes& value : values_) {
+      low = smaller(low, value);
+      high = larger(high, value);
+    }
+    if (offset_kind == Offset::kNotPositive) low = smaller(low, 0);
+    Best best = {.error = __builtin_inff()};
+    if constexpr (offset_kind == Offset::kNone) {
+      // The peak takes the end that has one more code.
+      const Lanes peak = high > -low ? high : low;
+      constexpr float kStep = least_code > -16 ? 0.2F : 0.4F;
+      for (int step = -4; step <= 6; ++step) try_refit({peak / (least_code + kStep * step)}, best);
+    } else {
+      const Lanes unit = (high - low) / most_code;
+      for (const float below : {0.0F, -0.35F, 0.35F}) {
+        for (const float above : {0.0F, -0.35F, 0.35F})
+          try_refit({unit * (1 - (below + above) / most_code), low + unit * below}, best);
+      }
+    }
+    try_refit(best.line, best);
+    return best.line;
+  }
+
+  struct Best {
+    Line line;
+    Lanes error;
+  };
+
+  // Both are true in the lanes where the line is better.
+  RUDDLE_INLINE static auto keep_better(const Line& line, const Lanes& error, Best& best) {
+    const auto better = error < best.error;
+    best = {choose(better, line, best.line), better ? error : best.error};
+    return better;
+  }
+  RUDDLE_INLINE auto try_line(const Line& line, Best& best) const {
+    return keep_better(line, error(line), best);
+  }
+
+  const Lanes& total_weight() const { return total_weight_; }
+  const Lanes& total_value() const { return total_value_; }
+
+ private:
+  static constexpr float kEvenness = 2;
+
+  RUDDLE_INLINE void try_refit(const Line& start, Best& best) const {
+    const Sums own = sums(start);
+    Line line = {ratio(own.code_by_value, own.code_squared)};
+    if constexpr (offset_kind != Offset::kNone) {
+      const Lanes mean_code = ratio(own.code, total_weight_),
+                  spread = own.code_squared - mean_code * own.code;
+      Line free = {spread > 1e-4F * own.code_squared ? (own.code_by_value - mean_code * total_value_) / spread
+                                                     : start.scale};
+      free.offset = ratio(total_value_, total_weight_) - free.scale * mean_code;
+      line = offset_kind == Offset::kAny ? free : choose(free.offset <= 0, free, line);
+    }
+    // The error with these codes, less the values' own weighted squares, which are the same for every line.
+    keep_better(
+        line,
+        line.scale * (line.scale * own.code_squared + 2 * (line.offset * own.code - own.code_by_value)) +
+            line.offset * (line.offset * total_weight_ - 2 * total_value_),
+        best);
+  }
+
+  Lanes values_[size];
+  Lanes weights_[size];
+  Lanes total_weight_ = 0;
+  Lanes total_value_ = 0;
+};
+
+}  // namespace ruddle::fit
