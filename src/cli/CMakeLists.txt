@@ -13,6 +13,7 @@ add_executable(ruddle
   doctor_command.cpp
   doctor_report.cpp
   grammar_flags.cpp
+  imatrix_command.cpp
   inspect_command.cpp
   main.cpp
   model_flags.cpp

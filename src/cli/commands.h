@@ -17,6 +17,7 @@ void plan_command(CommandLine& line);
 void doctor_command(CommandLine& line);
 void convert_command(CommandLine& line);
 void quantize_command(CommandLine& line);
+void imatrix_command(CommandLine& line);
 void inspect_command(CommandLine& line);
 void build_kernels_command(CommandLine& line);
 

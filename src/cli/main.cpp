@@ -32,6 +32,7 @@ const std::vector<Command> kCommands = {
     {"doctor", doctor_command, "Show the GPUs, which one is used and how to fix the others; or test one"},
     {"convert", convert_command, "Turn a Hugging Face model into a GGUF file"},
     {"quantize", quantize_command, "Write a GGUF file again with fewer bits"},
+    {"imatrix", imatrix_command, "Measure which weights matter on a text, for quantize"},
     {"inspect", inspect_command, "Show what a model file holds"},
     {"build-kernels", build_kernels_command, "Compile the kernels for an AMD GPU that isn't built in"},
 };

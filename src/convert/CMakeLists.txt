@@ -3,6 +3,7 @@ ruddle_library(convert
     chat_metadata.cpp
     convert.cpp
     importance.cpp
+    importance_collector.cpp
     model_config.cpp
     quantize_file.cpp
     sentence_piece_model.cpp
@@ -13,4 +14,4 @@ ruddle_library(convert
     tokenizer_json.cpp
     tokenizer_metadata.cpp
     type_mix.cpp
-  USES ruddle_models ruddle_rules ruddle_text)
+  USES ruddle_models ruddle_placement ruddle_rules ruddle_text)

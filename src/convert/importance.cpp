@@ -42,7 +42,7 @@ Importance::Importance(const Path& path) : path_(path) {
   const MappedFile file(path);
   const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
   text.starts_with(kGgufMagic) ? read_gguf() : read_older_format(file.bytes());
-  if (sums_.empty()) fail("{} is not an importance matrix; make one with llama-imatrix", path.string());
+  if (sums_.empty()) fail("{} is not an importance matrix; make one with `ruddle imatrix`", path.string());
   for (const auto& [name, sums] : sums_) {
     if (!std::ranges::all_of(sums, [](float sum) { return std::isfinite(sum) && sum >= 0; }))
       fail("{} has a value for {} that is negative or not finite; make it again", path.string(),
@@ -63,7 +63,7 @@ void Importance::read_gguf() {
 void Importance::read_older_format(std::span<const std::byte> bytes) {
   const auto take = [&](size_t count) {
     if (count > bytes.size())
-      fail("{} is not an importance matrix, or is cut short; make one with llama-imatrix", path_.string());
+      fail("{} is not an importance matrix, or is cut short; make one with `ruddle imatrix`", path_.string());
     return std::exchange(bytes, bytes.subspan(count)).first(count);
   };
   const auto number = [&] {
