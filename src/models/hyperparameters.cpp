@@ -72,13 +72,15 @@ double yarn_log_multiplier(const Keys& keys) {
 
 RopeSettings read_rope(const Keys& keys, int head_size, int context, bool latent) {
   RopeSettings rope;
-  rope.channels = keys.integer("rope.dimension_count", 2, head_size, head_size);
+  // Where Ollama writes head_dim, its dimension_count is still the width over the heads.
+  const bool has_head_dim = !latent && keys.metadata().contains(keys.full("attention.head_dim"));
+  rope.channels = has_head_dim ? head_size : keys.integer("rope.dimension_count", 2, head_size, head_size);
   if (rope.channels % 2 != 0) keys.reject("rope.dimension_count", fmt::format("is odd ({})", rope.channels));
   rope.base = keys.real("rope.freq_base", 1.001, 1e15, rope.base);
   rope.magnitude = keys.real("rope.scaling.attn_factor", 1e-3, 1e3, 1);
 
   const std::string type = keys.metadata().string(keys.full("rope.scaling.type")).value_or("linear");
-  if (type == "none") return rope;
+  if (type == "none" || type.empty()) return rope;  // Ollama leaves it empty.
   if (type != "linear" && type != "yarn") {
     keys.reject("rope.scaling.type", fmt::format("is \"{}\", not none, linear or yarn", printable(type)));
   }
@@ -120,9 +122,9 @@ Routing read_routing(const Keys& keys, const Family& family, int experts) {
   if (routing.groups > 1) routing.used_groups = keys.integer("expert_group_used_count", 1, routing.groups);
   const int candidates = experts / routing.groups * routing.used_groups;
   routing.used = keys.integer("expert_used_count", 1, std::min(candidates, kMaxUsedExperts));
-  routing.normalize = keys.metadata()
-                          .boolean(keys.full("expert_weights_norm"))
-                          .value_or(family.has(Family::kNormalizedChoices));
+  routing.normalize = family.has(Family::kNormalizedChoices);
+  for (const char* key : {"norm_top_k_prob", "expert_weights_norm"})  // The first is Ollama's spelling.
+    routing.normalize = keys.metadata().boolean(keys.full(key)).value_or(routing.normalize);
   // Writers use 0 for no scale.
   if (const double scale = keys.real("expert_weights_scale", 0, 1e3, 0); scale > 0)
     routing.scale = static_cast<float>(scale);

@@ -29,6 +29,17 @@ uint64_t embedding_rows(const Gguf& gguf) {
   return table->elements() / table->shape.front();
 }
 
+Hyperparameters sizes_of(const Gguf& gguf, const Family& family) {
+  const std::string width_key = fmt::format("{}.expert_feed_forward_length", family.architecture);
+  const GgufTensor* down = gguf.find_tensor("blk.0.ffn_down_exps.weight");
+  if (down == nullptr || gguf.metadata().contains(width_key))
+    return read_hyperparameters(gguf.metadata(), family, embedding_rows(gguf));
+  // Ollama's converter leaves the experts' width to their tensors.
+  Metadata completed = gguf.metadata();
+  completed.set(width_key, MetadataValue::integer(static_cast<int64_t>(down->shape.front())));
+  return read_hyperparameters(completed, family, embedding_rows(gguf));
+}
+
 // Embedding tables are often rounded up past the tokenizer. Those rows were never trained.
 int tokens_before_padding(const Metadata& metadata, int rows) {
   const auto tokens = metadata.strings("tokenizer.ggml.tokens");
@@ -105,7 +116,7 @@ Model::Model(Gguf gguf, Use use) : gguf_(std::move(gguf)), derived_(std::make_sh
   try {
     const Family& family = family_of(gguf_);
     const Metadata& metadata = gguf_.metadata();
-    const Hyperparameters sizes = read_hyperparameters(metadata, family, embedding_rows(gguf_));
+    const Hyperparameters sizes = sizes_of(gguf_, family);
     Weights weights(gguf_, family, sizes, *derived_);
     program_ = family.record(family, sizes, weights);
     if (sizes.prediction_layers > 0)
@@ -120,7 +131,7 @@ Model::Model(Gguf gguf, Use use) : gguf_(std::move(gguf)), derived_(std::make_sh
 
 std::vector<TensorSpec> Model::tensor_specs() const {
   const Family& family = family_of(gguf_);
-  return family.tensors(read_hyperparameters(gguf_.metadata(), family, embedding_rows(gguf_)));
+  return family.tensors(sizes_of(gguf_, family));
 }
 
 }  // namespace ruddle
