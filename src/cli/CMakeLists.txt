@@ -29,6 +29,7 @@ add_executable(ruddle
   run_command.cpp
   sampling_flags.cpp
   serve_command.cpp
+  store_commands.cpp
   tokenize_command.cpp
   verification.cpp
 )
@@ -47,6 +48,7 @@ set_source_files_properties(doctor_report.cpp main.cpp PROPERTIES
 # These run once; optimizing CLI11 and JSON for them would only slow the build.
 set_source_files_properties(
   bench_report.cpp bench_server_command.cpp bench_server_report.cpp command_line.cpp doctor_report.cpp plan_command.cpp
+  store_commands.cpp
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 include(GNUInstallDirs)

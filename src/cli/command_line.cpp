@@ -52,6 +52,7 @@ void declare(CLI::App& app, const CommandLine::Flag& flag) {
   CLI::Option* option = flag.takes_value ? app.add_option(names, handle_all, help)
                                          : app.add_flag_callback(names, [&flag] { flag.handler(""); }, help);
   if (flag.takes_value && names.starts_with('-')) option->take_all()->type_name("VALUE");
+  if (names.ends_with("...")) option->expected(1, -1)->allow_extra_args();  // As in "NAME...".
   option->required(flag.is_required);
 }
 
@@ -102,7 +103,7 @@ void CommandLine::add_model(std::string& model) {
     model = text;
   };
   add_handler("MODEL", set_once,
-              "A GGUF file, a folder of its shards, a Hugging Face folder or hf:owner/repo");
+              "A GGUF file, a folder of its shards, a Hugging Face folder, hf:owner/repo or ollama:name");
   add_handler("-m,--model", set_once, "The same as MODEL");
   add_handler(
       "-hf,--hf-repo", [set_once](std::string_view text) { set_once(fmt::format("hf:{}", text)); },

@@ -19,6 +19,9 @@ void convert_command(CommandLine& line);
 void quantize_command(CommandLine& line);
 void imatrix_command(CommandLine& line);
 void inspect_command(CommandLine& line);
+void pull_command(CommandLine& line);
+void list_command(CommandLine& line);
+void rm_command(CommandLine& line);
 void build_kernels_command(CommandLine& line);
 
 }  // namespace ruddle::cli

@@ -6,8 +6,11 @@
 namespace ruddle::cli {
 
 Conversation::Conversation(const Tokenizer& tokenizer, std::optional<ChatTemplate> chat_template,
-                           std::optional<std::string> system_prompt)
-    : tokenizer_(tokenizer), template_(std::move(chat_template)), system_prompt_(std::move(system_prompt)) {}
+                           std::optional<std::string> system_prompt, ChatMessages opening_messages)
+    : tokenizer_(tokenizer),
+      template_(std::move(chat_template)),
+      system_prompt_(std::move(system_prompt)),
+      opening_messages_(std::move(opening_messages)) {}
 
 std::vector<TokenId> Conversation::prompt_for(const std::string& message) const {
   if (!template_) return tokenizer_.encode(message);
@@ -17,6 +20,10 @@ std::vector<TokenId> Conversation::prompt_for(const std::string& message) const 
     messages.push_back({{"role", role}, {"content", content}});
   };
   if (system_prompt_) add("system", *system_prompt_);
+  for (const ChatMessage& opening : opening_messages_) {
+    const char* speaker = opening.role == ChatMessage::Role::kUser ? "user" : "assistant";
+    add(opening.role == ChatMessage::Role::kSystem ? "system" : speaker, opening.content);
+  }
   for (const Turn& turn : turns_) {
     add("user", turn.message);
     add("assistant", turn.answer);

@@ -34,6 +34,9 @@ const std::vector<Command> kCommands = {
     {"quantize", quantize_command, "Write a GGUF file again with fewer bits"},
     {"imatrix", imatrix_command, "Measure which weights matter on a text, for quantize"},
     {"inspect", inspect_command, "Show what a model file holds"},
+    {"pull", pull_command, "Download a model from Hugging Face"},
+    {"list", list_command, "Show the models in Ruddle's store, Hugging Face's cache and Ollama's store"},
+    {"rm", rm_command, "Remove models from Ruddle's store"},
     {"build-kernels", build_kernels_command, "Compile the kernels for an AMD GPU that isn't built in"},
 };
 

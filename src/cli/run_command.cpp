@@ -9,6 +9,7 @@
 #include "cli/conversation.h"
 #include "cli/grammar_flags.h"
 #include "cli/model_flags.h"
+#include "cli/preset_flags.h"
 #include "cli/sampling_flags.h"
 #include "engine/engine.h"
 
@@ -28,7 +29,7 @@ struct RunFlags {
   std::optional<std::string> system_prompt_file;
   std::optional<std::string> template_file;
   std::vector<std::string> stop_strings;
-  int max_tokens = -1;
+  std::optional<int> max_tokens;
   bool raw = false;
   bool interactive = false;
   bool ignore_end = false;
@@ -80,7 +81,8 @@ std::optional<ChatTemplate> chat_template_for(const RunFlags& flags, const Model
 
 // All of a request but its prompt.
 Request request_for(const RunFlags& flags, const Model& model, const Conversation& conversation) {
-  Request request{.max_tokens = flags.max_tokens == -1 ? kUnlimited : flags.max_tokens,
+  const int max_tokens = flags.max_tokens.value_or(-1);
+  Request request{.max_tokens = max_tokens == -1 ? kUnlimited : max_tokens,
                   .sampler = flags.sampling.sampler(model.sampling_defaults()),
                   .end_tokens = conversation.end_tokens(),
                   .stop_strings = flags.stop_strings};
@@ -219,9 +221,15 @@ void run_command(CommandLine& line) {
   }
   if (flags.system_prompt_file) flags.system_prompt = read_prompt_file(*flags.system_prompt_file);
 
+  const ModelPresets presets =
+      apply_presets(flags.model, flags.sampling, flags.max_tokens, !flags.raw && !flags.template_file);
+  if (!flags.system_prompt) flags.system_prompt = presets.system_prompt;
+  if (flags.stop_strings.empty()) flags.stop_strings = presets.stop_strings;
+
   Model model = flags.model.open_model();
   const Tokenizer tokenizer(read_vocabulary(model.gguf().metadata()));
-  Conversation conversation(tokenizer, chat_template_for(flags, model, tokenizer), flags.system_prompt);
+  Conversation conversation(tokenizer, chat_template_for(flags, model, tokenizer), flags.system_prompt,
+                            presets.messages);
   Request request = request_for(flags, model, conversation);
   request.grammar = flags.grammar.compile(tokenizer);
   int& adjustments = flags.model.plan.adjustments;

@@ -35,12 +35,27 @@ void SamplingFlags::add_to(CommandLine& line) {
 }
 
 void SamplingFlags::check() const {
-  if (seed_ < -1) fail_usage("the seed is {}; use 0 or more, or -1 for a random one", seed_);
+  if (seed_ && *seed_ < -1) fail_usage("the seed is {}; use 0 or more, or -1 for a random one", *seed_);
   try {
     sampler({}).check();
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
+}
+
+void SamplingFlags::fill_from(const ModelPresets& presets) {
+  const auto fill = [](auto& flag, const auto& preset) {
+    if (!flag) flag = preset;
+  };
+  fill(given_.temperature, presets.sampling.temperature);
+  fill(given_.top_k, presets.sampling.top_k);
+  fill(given_.top_p, presets.sampling.top_p);
+  fill(given_.min_p, presets.sampling.min_p);
+  fill(given_.repeat_penalty, presets.sampling.repeat_penalty);
+  fill(given_.repeat_last_n, presets.sampling.repeat_last_n);
+  fill(frequency_penalty_, presets.frequency_penalty);
+  fill(presence_penalty_, presets.presence_penalty);
+  fill(seed_, presets.seed);
 }
 
 Sampler SamplingFlags::sampler(const SamplingDefaults& model) const {
@@ -54,9 +69,9 @@ Sampler SamplingFlags::sampler(const SamplingDefaults& model) const {
                        .top_p = pick(&SamplingDefaults::top_p, 0.95F),
                        .min_p = pick(&SamplingDefaults::min_p, 0.05F),
                        .repeat_penalty = pick(&SamplingDefaults::repeat_penalty, 1.0F),
-                       .frequency_penalty = frequency_penalty_,
-                       .presence_penalty = presence_penalty_},
-          .seed = seed_ == -1 ? std::random_device()() : static_cast<uint64_t>(seed_),
+                       .frequency_penalty = frequency_penalty_.value_or(0),
+                       .presence_penalty = presence_penalty_.value_or(0)},
+          .seed = has_seed() ? static_cast<uint64_t>(seed_.value_or(0)) : std::random_device()(),
           .penalty_window = window == -1 ? kMaxContext : window,
           .logit_bias = logit_bias_};
 }

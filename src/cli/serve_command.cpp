@@ -7,6 +7,7 @@
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
+#include "cli/preset_flags.h"
 #include "cli/sampling_flags.h"
 #include "server/http_server.h"
 #include "server/router.h"
@@ -64,7 +65,7 @@ struct ServeFlags {
   std::optional<std::string> cache_folder;
   std::optional<uint64_t> cache_bytes;
   int parallel = -1;
-  int max_tokens = -1;
+  std::optional<int> max_tokens;
 
   void add_to(CommandLine& line);
   void add_operation_to(CommandLine& line);
@@ -145,7 +146,7 @@ server::ServingOptions ServeFlags::serving_options(const Model& opened) const {
   options.path = opened.gguf().path().string();
   options.sampler = sampling.sampler(opened.sampling_defaults());
   options.random_seed = !sampling.has_seed();
-  options.max_tokens = max_tokens == -1 ? kUnlimited : max_tokens;
+  options.max_tokens = max_tokens && *max_tokens != -1 ? *max_tokens : kUnlimited;
   if (cache_folder) {
     PrefixStoreOptions& store = options.engine.prefix_store.emplace(PrefixStoreOptions{*cache_folder});
     store.max_bytes = cache_bytes.value_or(store.max_bytes);
@@ -160,6 +161,11 @@ void serve_command(CommandLine& line) {
   flags.add_to(line);
   line.parse();
   flags.check();
+  const ModelPresets presets =
+      apply_presets(flags.model, flags.sampling, flags.max_tokens, !flags.serving.template_file);
+  flags.serving.stop_strings = presets.stop_strings;
+  flags.serving.chat.system_prompt = presets.system_prompt;
+  flags.serving.chat.opening_messages = presets.messages;
   flags.model.plan.sequences = flags.parallel == -1 ? kDefaultParallel : flags.parallel;
   flags.model.plan.shared_context = true;
   flags.model.plan.adjustments = kAdjustments;

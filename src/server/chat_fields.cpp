@@ -102,6 +102,15 @@ void add_format_description(const Field& format, ChatMessages& messages) {
                   {Role::kSystem, "Answer in JSON. The answer is for this purpose: " + description});
 }
 
+void add_default_messages(const ChatDefaults& defaults, ChatMessages& messages) {
+  const auto first_turn =
+      std::ranges::find_if(messages, [](const auto& each) { return each.role != Role::kSystem; });
+  const bool has_system_prompt = first_turn != messages.begin();
+  messages.insert(first_turn, defaults.opening_messages.begin(), defaults.opening_messages.end());
+  if (defaults.system_prompt && !has_system_prompt)
+    messages.insert(messages.begin(), {Role::kSystem, *defaults.system_prompt});
+}
+
 void add_tool(const Field& function, ChatRequest& request) {
   require_object(function);
   const Field name = function["name"];
@@ -215,6 +224,7 @@ ChatRequest read_chat_fields(const Field& body, const ServedModel& model) {
   if (chat.messages.empty()) body["messages"].reject("must be an array of at least one message");
   chat.ending = read_ending(body, chat.messages.back(), model.options.chat);
   request.echo_prefill = body["echo"].boolean(false);
+  add_default_messages(model.options.chat, chat.messages);
   add_format_description(body["response_format"], chat.messages);
 
   body["chat_template"].unsupported("a request can't change the template; use --chat-template-file");

@@ -147,7 +147,7 @@ GenerationRequest read_generation_fields(const Field& body, const ServedModel& m
   check_adjustments(body, each.sampler, model);
   refuse_missing_features(body);
 
-  each.stop_strings = read_stop_strings(body["stop"]);
+  each.stop_strings = body["stop"] ? read_stop_strings(body["stop"]) : model.options.stop_strings;
   each.end_tokens = std::move(end_tokens);
   for (const Field& item : body["stop_token_ids"].items()) each.end_tokens.push_back(read_token(item, model));
   each.reuse_prefix = body["cache_prompt"].boolean(true);

@@ -175,7 +175,8 @@ void show_properties(Exchange& exchange, ServedModels& models) {
   const ServingOptions& options = model->options;
   const Vocabulary& vocabulary = model->tokenizer.vocabulary();
   const auto spelling = [&](std::optional<Token> token) { return token ? vocabulary.tokens[*token] : ""; };
-  const Request defaults{.max_tokens = options.max_tokens, .sampler = options.sampler};
+  const Request defaults{
+      .max_tokens = options.max_tokens, .sampler = options.sampler, .stop_strings = options.stop_strings};
   exchange.reply(
       {{"default_generation_settings",
         {{"n_ctx", model->engine.plan().context}, {"params", settings_of(defaults, !options.random_seed)}}},

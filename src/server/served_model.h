@@ -25,7 +25,8 @@ struct ServingOptions {
   std::string path;
   Sampler sampler;  // For what a request leaves out.
   bool random_seed = true;
-  int max_tokens = kUnlimited;  // For a request that sets no limit.
+  int max_tokens = kUnlimited;            // For a request that sets no limit.
+  std::vector<std::string> stop_strings;  // For a request that gives none.
   std::optional<std::string> template_file;
   ChatDefaults chat;
   int max_queue = 0;  // Choices that may wait beyond those that the engine runs at once.

@@ -74,11 +74,15 @@ void persist_until_full(const auto& received, uint64_t size, const auto& fetch_m
 
 }  // namespace
 
-Path hugging_face_cache_of(const std::string& repository) {
+Path hugging_face_cache() {
   const auto cache = environment_variable("HF_HUB_CACHE");
+  return cache ? Path(*cache) : hugging_face_home() / "hub";
+}
+
+Path hugging_face_cache_of(const std::string& repository) {
   std::string name = "models--" + repository;
   name.replace(name.find('/'), 1, "--");
-  return (cache ? Path(*cache) : hugging_face_home() / "hub") / name;
+  return hugging_face_cache() / name;
 }
 
 HubClient::HubClient(std::string repository, bool in_a_hurry)

@@ -9,7 +9,8 @@
 
 namespace ruddle {
 
-// Where Hugging Face's own tools cache this repository. Ruddle only reads it.
+// Where Hugging Face's own tools cache all repositories, and one of them. Ruddle only reads there.
+Path hugging_face_cache();
 Path hugging_face_cache_of(const std::string& repository);
 
 class HubClient {

@@ -15,18 +15,6 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-bool is_plain_name(std::string_view name) {
-  constexpr std::string_view kAllowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
-  return ascii_uppercase(name).find_first_not_of(kAllowed) == std::string::npos && is_contained_path(name);
-}
-
-bool holds_checkpoint(const std::vector<FileRecord>& files) {
-  const auto has = [&](std::string_view path) {
-    return std::ranges::count(files, path, &FileRecord::path) > 0;
-  };
-  return has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json"));
-}
-
 // A model's name ends with its type, as in x.Q4_K_M.gguf. Q4_K_M is not UD-Q4_K_M, nor F16 BF16.
 bool ends_with_quant(const std::string& model, const std::string& quant) {
   const auto shard = ShardName::parse(model);
@@ -52,6 +40,20 @@ Names default_models(const Names& models) {
   return models;
 }
 
+}  // namespace
+
+bool is_plain_name(std::string_view name) {
+  constexpr std::string_view kAllowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+  return ascii_uppercase(name).find_first_not_of(kAllowed) == std::string::npos && is_contained_path(name);
+}
+
+bool holds_checkpoint(const std::vector<FileRecord>& files) {
+  const auto has = [&](std::string_view path) {
+    return std::ranges::count(files, path, &FileRecord::path) > 0;
+  };
+  return has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json"));
+}
+
 std::vector<FileRecord> shards_of(const std::string& model, const std::vector<FileRecord>& files) {
   const auto shard = ShardName::parse(model);
   std::vector<FileRecord> shards;
@@ -63,8 +65,6 @@ std::vector<FileRecord> shards_of(const std::string& model, const std::vector<Fi
   }
   return shards;
 }
-
-}  // namespace
 
 HubName HubName::parse(std::string_view text) {
   const std::string_view rest = text.substr(kPrefix.size());

@@ -18,8 +18,15 @@ struct HubName {
   // From hf:owner/name[:QUANT].
   static HubName parse(std::string_view text);
 
+  std::string text() const { return std::string(kPrefix) + repository + (quant.empty() ? "" : ":") + quant; }
   std::string short_name() const { return repository.substr(repository.find('/') + 1); }
 };
+
+// Whether it can be a part of a HubName.
+bool is_plain_name(std::string_view name);
+bool holds_checkpoint(const std::vector<FileRecord>& files);
+// In order. `model` is a whole file or any shard.
+std::vector<FileRecord> shards_of(const std::string& model, const std::vector<FileRecord>& files);
 
 // A GGUF file with its shards in order, where the name asks for one that is there or the repository holds
 // nothing else. Otherwise a checkpoint, config.json first.

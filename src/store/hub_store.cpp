@@ -8,6 +8,7 @@
 #include "base/ruddle_home.h"
 #include "convert/model_config.h"
 #include "formats/metadata.h"
+#include "formats/safetensors.h"
 #include "store/checksum.h"
 #include "store/hub_client.h"
 
@@ -43,6 +44,17 @@ bool link(const Path& existing, const Path& name) {
   return !error;
 }
 
+bool is_whole(const LocalCopy& copy) {
+  const auto is_present = [&](const FileRecord& file) {
+    return has_size(copy.folder / file.path, file.size);
+  };
+  return !copy.files.empty() && std::ranges::all_of(copy.files, is_present);
+}
+
+std::vector<FileRecord> select(const HubName& name, Wanted wanted, const std::vector<FileRecord>& files) {
+  return wanted == Wanted::kModel ? select_model(name, files) : select_checkpoint(name, files);
+}
+
 class Repository {
  public:
   Repository(const HubName& name, Wanted wanted)
@@ -53,59 +65,46 @@ class Repository {
 
   // The store's copy, or else the one in Hugging Face's cache, if either is whole.
   std::optional<LocalCopy> find_offline() const {
-    const auto manifest = read_manifest(manifest_path());
-    if (manifest && is_whole(stored(*manifest))) return stored(*manifest);
-    try {
-      const Path snapshot = cache_ / "snapshots" / read_file(cache_ / "refs" / "main");
-      std::vector<FileRecord> files;
-      for (const auto& entry : fs::recursive_directory_iterator(snapshot)) {
-        if (!entry.is_regular_file()) continue;
-        files.push_back({entry.path().lexically_relative(snapshot).generic_string(), entry.file_size()});
-      }
-      return LocalCopy{snapshot, select(files)};
-    } catch (const std::runtime_error&) {
-      return std::nullopt;
-    }
+    std::optional<LocalCopy> copy = stored_copy(name_);
+    if (copy && (wanted_ == Wanted::kModel || holds_checkpoint(copy->files))) return copy;
+    return cached_copy(name_, wanted_);
   }
 
   LocalCopy update(const HubClient& hub) const {
-    const Manifest wanted{name_.repository, select(hub.files())};
+    const Manifest wanted{name_.repository, select(name_, wanted_, hub.files())};
     for (const FileRecord& file : wanted.files) {
       if (is_contained_path(file.path)) continue;
       fail("{} lists the file {}, whose name leads outside its folder; use another repository",
            name_.repository, printable(file.path));
     }
     LocalCopy copy = stored(wanted);
-    if (read_manifest(manifest_path()) == wanted && is_whole(copy)) return copy;
+    const bool is_settled = !fs::exists(pending_manifest_of(name_));
+    if (is_settled && read_manifest(manifest_of(name_)) == wanted && is_whole(copy)) return copy;
 
     const FileLock lock = lock_store_folder(root_);
-    const auto previous = read_manifest(manifest_path());
+    const auto previous = read_manifest(manifest_of(name_));
     for (const FileRecord& file : copy.files) {
+      // Once there are weights to leave behind, `list` and `rm` need to know whose they are.
+      if (file.path != "config.json") note_pending(wanted);
       obtain(file, hub, previous, copy.folder / file.path);
       if (file.path == "config.json") read_model_config(copy.folder);  // Refuse before fetching gigabytes.
     }
-    write_manifest(manifest_path(), wanted);
-    if (previous) remove_if_unused(*previous);
+    write_manifest(manifest_of(name_), wanted);
+    fs::remove(pending_manifest_of(name_));
+    if (previous) remove_if_unused(root_, *previous);
     return copy;
   }
 
  private:
-  std::vector<FileRecord> select(const std::vector<FileRecord>& files) const {
-    return wanted_ == Wanted::kModel ? select_model(name_, files) : select_checkpoint(name_, files);
-  }
-
-  Path manifest_path() const {
-    return root_ / fmt::format("{}.json", name_.quant.empty() ? "default" : name_.quant);
-  }
   LocalCopy stored(const Manifest& manifest) const {
     return {root_ / folder_name(manifest.files), manifest.files};
   }
 
-  static bool is_whole(const LocalCopy& copy) {
-    const auto is_present = [&](const FileRecord& file) {
-      return has_size(copy.folder / file.path, file.size);
-    };
-    return !copy.files.empty() && std::ranges::all_of(copy.files, is_present);
+  void note_pending(const Manifest& wanted) const {
+    const auto abandoned = read_manifest(pending_manifest_of(name_));
+    if (abandoned == wanted) return;
+    write_manifest(pending_manifest_of(name_), wanted);
+    if (abandoned) remove_if_unused(root_, *abandoned);
   }
 
   void obtain(const FileRecord& file, const HubClient& hub, const std::optional<Manifest>& previous,
@@ -126,17 +125,16 @@ class Repository {
         if (!error) return true;
       }
     }
-    const Path blob = cache_ / "blobs" / file.stamp;
-    return has_size(blob, file.size) && has_checksum(blob, file.stamp) && link(blob, destination);
-  }
-
-  // Two names may select the same files, as the default does with Q4_K_M.
-  void remove_if_unused(const Manifest& old) const {
-    for (const auto& entry : fs::directory_iterator(root_)) {
-      if (entry.path().extension() == ".json" && read_manifest(entry.path()) == old) return;
-    }
+    // Where a disk has no links, the cache keeps the files in its snapshots.
+    std::vector<Path> candidates = {cache_ / "blobs" / file.stamp};
     std::error_code error;
-    fs::remove_all(stored(old).folder, error);
+    for (const auto& snapshot : fs::directory_iterator(cache_ / "snapshots", error)) {
+      if (!fs::is_symlink(snapshot.path() / file.path, error))
+        candidates.push_back(snapshot.path() / file.path);
+    }
+    return std::ranges::any_of(candidates, [&](const Path& cached) {
+      return has_size(cached, file.size) && has_checksum(cached, file.stamp) && link(cached, destination);
+    });
   }
 
   const HubName& name_;
@@ -149,6 +147,86 @@ class Repository {
 
 Path repository_folder(const HubName& name) { return ruddle_home() / "hub" / name.repository; }
 
+Path manifest_of(const HubName& name) {
+  return repository_folder(name) / fmt::format("{}.json", name.quant.empty() ? "default" : name.quant);
+}
+
+Path pending_manifest_of(const HubName& name) {
+  return manifest_of(name).replace_extension(kPendingExtension);
+}
+
+void remove_if_unused(const Path& repository, const Manifest& old) {
+  for (const auto& entry : fs::directory_iterator(repository)) {
+    if (entry.is_regular_file() && read_manifest(entry.path()) == old) return;
+  }
+  const Path folder = repository / folder_name(old.files);
+  std::error_code error;
+  fs::remove_all(folder, error);
+  if (error) log_warning("can't remove {}: {}; delete it yourself", folder.string(), error.message());
+}
+
+std::optional<LocalCopy> stored_copy(const HubName& name) {
+  const auto manifest = read_manifest(manifest_of(name));
+  if (!manifest) return std::nullopt;
+  LocalCopy copy{repository_folder(name) / folder_name(manifest->files), manifest->files};
+  return is_whole(copy) ? std::optional(std::move(copy)) : std::nullopt;
+}
+
+std::vector<LocalCopy> cached_snapshots(const std::string& repository) {
+  const Path cache = hugging_face_cache_of(repository);
+  std::vector<LocalCopy> snapshots;
+  if (!fs::is_directory(cache / "snapshots")) return snapshots;
+  for (const auto& folder : fs::directory_iterator(cache / "snapshots")) {
+    if (!folder.is_directory()) continue;
+    LocalCopy& snapshot = snapshots.emplace_back(LocalCopy{folder.path()});
+    for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+      if (entry.is_directory()) continue;
+      snapshot.files.push_back({entry.path().lexically_relative(folder).generic_string(),
+                                entry.is_regular_file() ? entry.file_size() : 0});
+    }
+  }
+  const std::string head = fs::exists(cache / "refs" / "main") ? read_file(cache / "refs" / "main") : "";
+  const auto rank = [&](const LocalCopy& snapshot) {
+    return std::pair(snapshot.folder.filename() == head, fs::last_write_time(snapshot.folder));
+  };
+  std::ranges::sort(snapshots, std::greater(), rank);
+  return snapshots;
+}
+
+void check_cached_files(const LocalCopy& copy) {
+  const auto has = [&](const std::string& path) { return fs::exists(copy.folder / path); };
+  std::vector<std::string> needed;
+  for (const FileRecord& file : copy.files) needed.push_back(file.path);
+  if (needed.front() == "config.json") {
+    if (!has("tokenizer.model")) needed.emplace_back("tokenizer.json");
+    if (!has("model.safetensors")) {
+      for (const std::string& shard :
+           shards_in_index(JsonValue::read(copy.folder / "model.safetensors.index.json")))
+        needed.push_back(shard);
+    }
+  }
+  for (const std::string& path : needed) {
+    if (!has(path)) fail("{} is missing; download the model again", (copy.folder / path).string());
+  }
+}
+
+std::optional<LocalCopy> cached_copy(const HubName& name, Wanted wanted) {
+  try {
+    for (const LocalCopy& snapshot : cached_snapshots(name.repository)) {
+      try {
+        LocalCopy copy{snapshot.folder, select(name, wanted, snapshot.files)};
+        check_cached_files(copy);
+        return copy;
+      } catch (const Error& error) {  // A revision holds only the files that were asked for at its time.
+        log_debug("passing over {}: {}", snapshot.folder.string(), error.what());
+      }
+    }
+  } catch (const std::runtime_error& error) {
+    log_debug("can't read Hugging Face's cache: {}", error.what());
+  }
+  return std::nullopt;
+}
+
 LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
   const Repository repository(name, wanted);
   const std::optional<LocalCopy> offline = repository.find_offline();
@@ -159,6 +237,7 @@ LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
   std::optional<HubClient> hub;
   try {
     hub.emplace(name.repository, /*in_a_hurry=*/offline.has_value());
+    select(name, wanted, hub->files());  // The file may have left the hub, or have namesakes there.
   } catch (const Error& error) {
     if (!offline) throw;
     log_warning("using the stored copy of {}, as {}", name.repository, error.what());
@@ -170,14 +249,14 @@ LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
 std::optional<HubClient> hub_if_download_is_due(const HubName& name) {
   if (hub_is_switched_off()) return std::nullopt;
   const std::optional<LocalCopy> offline = Repository(name, Wanted::kModel).find_offline();
-  std::optional<HubClient> hub;
   try {
-    hub.emplace(name.repository, /*in_a_hurry=*/offline.has_value());
+    HubClient hub(name.repository, /*in_a_hurry=*/offline.has_value());
+    if (offline && offline->files == select_model(name, hub.files())) return std::nullopt;
+    return hub;
   } catch (const Error&) {
     if (!offline) throw;
     return std::nullopt;
   }
-  return offline && offline->files == select_model(name, hub->files()) ? std::nullopt : hub;
 }
 
 }  // namespace ruddle

@@ -8,6 +8,7 @@
 #include "store/checksum.h"
 #include "store/conversion_cache.h"
 #include "store/hub_store.h"
+#include "store/ollama_store.h"
 
 namespace ruddle {
 namespace {
@@ -21,7 +22,7 @@ Path existing_path(std::string_view text) {
   const bool may_be_repository = std::ranges::count(text, '/') == 1 && !text.starts_with('/') &&
                                  !text.starts_with('.') && !text.ends_with(".gguf");
   if (may_be_repository) fail("{0} doesn't exist; for the model on Hugging Face, write hf:{0}", text);
-  fail("{} doesn't exist; name a .gguf file, a Hugging Face folder or hf:owner/repo", text);
+  fail("{} doesn't exist; name a .gguf file, a Hugging Face folder, hf:owner/repo or ollama:name", text);
 }
 
 // Repositories of GGUF files often keep a config.json, and fine-tuners often export into the source's folder.
@@ -43,6 +44,7 @@ Path resolve_from_hub(const HubName& name) {
 
 Path resolve_model(std::string_view model) {
   if (model.starts_with(HubName::kPrefix)) return resolve_from_hub(HubName::parse(model));
+  if (model.starts_with(kOllamaPrefix)) return OllamaModel::find(model).weights;
   Path path = existing_path(model);
   if (!is_checkpoint(path)) return path;
   const std::string name = checkpoint_name(path);
@@ -56,6 +58,8 @@ Checkpoint resolve_checkpoint(std::string_view source) {
     if (!name.quant.empty()) fail("{} names a type; drop that part, and choose the type with --type", source);
     return {fetch_from_hub(name, Wanted::kCheckpoint).folder, name.short_name()};
   }
+  if (source.starts_with(kOllamaPrefix))
+    fail("{} is a GGUF file already; name a Hugging Face folder or hf:owner/repo", source);
   const Path path = existing_path(source);
   if (!fs::is_directory(path))
     fail("{} is a file; name the Hugging Face folder that holds config.json", source);

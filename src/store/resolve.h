@@ -8,8 +8,8 @@
 namespace ruddle {
 
 // Turns what a user typed as MODEL into a path for Gguf to open. That is a GGUF file, a folder of its
-// shards, a Hugging Face folder or hf:owner/repo[:QUANT]. The last two are downloaded and converted into the
-// store as needed, with progress on standard error.
+// shards, ollama:name, a Hugging Face folder or hf:owner/repo[:QUANT]. The last two are downloaded and
+// converted into the store as needed, with progress on standard error.
 Path resolve_model(std::string_view model);
 
 struct Checkpoint {

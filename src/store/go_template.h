@@ -1,0 +1,19 @@
+// Ollama's chat templates are Go templates, which Ruddle doesn't run. Their markers tell the usual ones
+// apart.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ruddle {
+
+struct TemplateFamily {
+  std::string_view name;
+  std::string jinja;  // Writes system, user and assistant turns as the family does.
+};
+
+// `source` may be in either language.
+std::optional<TemplateFamily> recognize_template(std::string_view source);
+
+}  // namespace ruddle
