@@ -40,9 +40,12 @@ class MockHub(ThreadingHTTPServer):
         self.redirect_to = None  # Another hub, which serves the downloads.
         self.honours_ranges = True
         self.alter = lambda name, body: body  # What is really sent.
+        self.stalls = lambda name: False  # Whether the connection then stays open, and silent.
+        self.stopping = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
+        self.stopping.set()
         self.shutdown()
         self.server_close()
 
@@ -99,3 +102,5 @@ class Handler(BaseHTTPRequestHandler):
             status, headers = 206, {"Content-Range": f"bytes {first}-{end - 1}/{len(data)}"}
             data = data[int(first) : end]
         self.answer(status, hub.alter(name, data), {"Content-Length": len(data), **headers})
+        if hub.stalls(name):
+            hub.stopping.wait()
