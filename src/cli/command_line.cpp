@@ -41,6 +41,8 @@ void declare(CLI::App& app, const CommandLine::Flag& flag) {
       names += (names.empty() ? "" : ",") + name;
     }
   }
+  const bool takes_several = names.ends_with("...");  // As in "NAME...". CLI11 shows the dots by itself.
+  if (takes_several) names.erase(names.find('.'));
   const auto handle_all = [&flag](const CLI::results_t& values) {
     try {
       for (const std::string& value : values) flag.handler(value);
@@ -52,7 +54,7 @@ void declare(CLI::App& app, const CommandLine::Flag& flag) {
   CLI::Option* option = flag.takes_value ? app.add_option(names, handle_all, help)
                                          : app.add_flag_callback(names, [&flag] { flag.handler(""); }, help);
   if (flag.takes_value && names.starts_with('-')) option->take_all()->type_name("VALUE");
-  if (names.ends_with("...")) option->expected(1, -1)->allow_extra_args();  // As in "NAME...".
+  if (takes_several) option->expected(1, -1)->allow_extra_args();
   option->required(flag.is_required);
 }
 

@@ -196,6 +196,7 @@ std::vector<LocalCopy> cached_snapshots(const std::string& repository) {
 void check_cached_files(const LocalCopy& copy) {
   const auto has = [&](const std::string& path) { return fs::exists(copy.folder / path); };
   std::vector<std::string> needed;
+  needed.reserve(copy.files.size());
   for (const FileRecord& file : copy.files) needed.push_back(file.path);
   if (needed.front() == "config.json") {
     if (!has("tokenizer.model")) needed.emplace_back("tokenizer.json");

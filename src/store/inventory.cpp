@@ -126,6 +126,7 @@ class Lister {
     repository.replace(separator, 2, "/").erase(0, kPrefix.size());
     for (const LocalCopy& snapshot : cached_snapshots(repository)) {
       std::vector<std::string> paths;
+      paths.reserve(snapshot.files.size());
       for (const FileRecord& file : snapshot.files) paths.push_back(file.path);
       for (const std::string& model : gguf_models_among(paths))
         attempt([&] { add_cached_gguf(repository, snapshot, model); });
@@ -246,6 +247,7 @@ Inventory list_models() { return Lister().list(); }
 void remove_models(const std::vector<std::string>& names) {
   try {
     std::vector<Removal> removals;
+    removals.reserve(names.size());
     for (const std::string& name : names) removals.push_back(plan_removal(name));
     for (const Removal& removal : removals) {
       const FileLock lock = lock_store_folder(removal.folder);
