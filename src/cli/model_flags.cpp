@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "models/adapter.h"
 #include "placement/plan_summary.h"
 #include "store/model_headers.h"
 #include "store/resolve.h"
@@ -144,14 +145,34 @@ void ModelFlags::add_single_valued_to(CommandLine& line) {
   add_switch_off(line, "--uniform-cache", plan.cache.widen_keys,
                  "Keep the key type even in layers with a large key bias");
   line.add_repeated("--override-kv", file.overrides, "Replace a metadata value: KEY=TYPE:VALUE");
+  // llama.cpp adds up several, so keeping only the last would be a surprise.
+  const auto set_lora = [this](std::string_view text) {
+    if (text.empty()) fail("the name is empty; name an adapter's folder");
+    if (!lora.empty()) fail("{} is a second adapter; merge the first with `ruddle convert --lora`", text);
+    lora = text;
+  };
+  line.add_handler("--lora", set_lora, "Apply a PEFT adapter: a folder, or hf:owner/repo");
+  line.add_handler(
+      "--lora-scaled",
+      [this, set_lora](std::string_view text) {
+        const size_t colon = text.rfind(':');
+        if (colon == std::string_view::npos) fail("'{}' has no scale; write ADAPTER:SCALE", text);
+        float scale = 1;
+        parse_value(text.substr(colon + 1), scale);
+        lora_scale = scale;
+        set_lora(text.substr(0, colon));
+      },
+      "The same at another strength: ADAPTER:SCALE");
 }
 
 Model ModelFlags::open_model(Model::Use use) {
   plan.weights_are_mapped = file.mapping.mmap && !file.mapping.mlock;
+  std::optional<Adapter> adapter;
+  if (!lora.empty()) adapter.emplace(resolve_adapter(lora).folder, lora_scale);
   // For a plan, reading or locking the weights would be for nothing.
   Model opened(use == Model::Use::kPlanning ? open_model_headers(model, {.overrides = file.overrides})
                                             : Gguf(resolve_model(model), file),
-               use);
+               use, adapter ? &*adapter : nullptr);
   plan.hand = placement.read(opened, plan);
   return opened;
 }

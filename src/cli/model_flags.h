@@ -44,6 +44,8 @@ struct PlacedModel {
 
 struct ModelFlags {
   std::string model;
+  std::string lora;  // Empty without an adapter.
+  double lora_scale = 1;
   GgufOptions file;
   DeviceOptions device;
   PlanOptions plan;

@@ -15,13 +15,12 @@
 #include "convert/tokenizer_metadata.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_types.h"
+#include "models/adapter.h"
 #include "quant/quantize.h"
 
 namespace ruddle {
 namespace {
 
-constexpr std::string_view kEmbeddingSource = "model.embed_tokens.weight";
-constexpr std::string_view kOutputSource = "lm_head.weight";
 constexpr int kQuantizationVersion = 2;  // Of GGUF's block layouts.
 
 // A tied pair may be saved under either name, or both. Two that differ are not tied, whatever the config
@@ -39,6 +38,47 @@ SafetensorMap without_tied_copy(SafetensorMap tensors, const ModelConfig& config
       tensors.try_emplace(std::string(kEmbeddingSource), output->second).first->second.data;
   if (std::ranges::equal(embedding, output->second.data)) tensors.erase(output);
   return tensors;
+}
+
+// An adapter may train the two uses of a tied table apart, and the file then needs both.
+SafetensorMap with_replacements(SafetensorMap tensors, Adapter& adapter) {
+  const std::string embedding(kEmbeddingSource), output(kOutputSource);
+  const bool tied = tensors.try_emplace(output, required_tensor(tensors, embedding)).second;
+  if (tied) adapter.tie_tables();
+  for (const auto& [name, tensor] : adapter.replacements()) {
+    tensors[name] = tensor;
+    tensors.erase(name + "_scale_inv");
+  }
+  if (tied && !adapter.changes_tables() && std::ranges::equal(tensors[embedding].data, tensors[output].data))
+    tensors.erase(output);
+  return tensors;
+}
+
+void attach_changes(std::vector<TensorConversion>& tensors, const std::vector<TensorSpec>& specs,
+                    Adapter& adapter) {
+  for (TensorConversion& tensor : tensors) {
+    const TensorSpec& spec = *std::ranges::find(specs, tensor.target.name, &TensorSpec::name);
+    for (int index = 0; index < std::ssize(tensor.sources); ++index) {
+      if (auto change = adapter.take_change(spec, index))
+        tensor.sources[index].change = std::make_shared<MatrixChange>(std::move(*change));
+    }
+  }
+  adapter.check_changes_are_taken();
+}
+
+// Training may add tokens or change the template, so what an adapter's folder has comes before the base's.
+void add_text_metadata(const Path& base, const Path& adapter, int vocabulary, ModelConfig& config) {
+  const auto adapter_has = [&](const char* name) {
+    std::error_code error;
+    return !adapter.empty() && std::filesystem::exists(adapter / name, error);
+  };
+  const Path& generation = adapter_has("generation_config.json") ? adapter : base;
+  add_tokenizer(adapter_has("tokenizer.json") || adapter_has("tokenizer.model") ? adapter : base, config.json,
+                JsonValue::read_if_present(generation / "generation_config.json"), vocabulary,
+                config.metadata);
+  if (!adapter.empty()) add_chat_templates(adapter, config.metadata);
+  if (!config.metadata.contains("tokenizer.chat_template")) add_chat_templates(base, config.metadata);
+  add_sampling_defaults(generation, config.metadata);
 }
 
 // `divisors` outlives the result.
@@ -62,15 +102,18 @@ void refuse_to_overwrite_source(const Path& folder, const Path& output) {
 // All that follows from the config and the tensors' shapes.
 struct Conversion {
   Conversion(ModelConfig& config, const Safetensors& checkpoint, std::optional<WeightType> wanted,
-             const std::string& name) {
-    const SafetensorMap sources = without_tied_copy(checkpoint.tensors(), config);
+             const std::string& name, Adapter* adapter = nullptr) {
+    SafetensorMap sources = without_tied_copy(checkpoint.tensors(), config);
+    const bool is_bf16 = required_tensor(sources, kEmbeddingSource).dtype == "BF16";
+    type = wanted.value_or(is_bf16 ? WeightType::kBF16 : WeightType::kF16);
+    if (adapter != nullptr) sources = with_replacements(std::move(sources), *adapter);
     const Safetensor& embedding = required_tensor(sources, kEmbeddingSource);
-    type = wanted.value_or(embedding.dtype == "BF16" ? WeightType::kBF16 : WeightType::kF16);
 
     Metadata& metadata = config.metadata;
     sizes =
         read_hyperparameters(metadata, *config.family, embedding.shape.empty() ? 0 : embedding.shape.front());
     tensors = plan_tensors(sources, config, sizes, type);
+    if (adapter != nullptr) attach_changes(tensors, config.family->tensors(sizes), *adapter);
     if (config.llama3_scaling) {
       divisors = llama3_divisors(sizes.rope, *config.llama3_scaling);
       tensors.push_back(rope_divisors_tensor(divisors));
@@ -107,13 +150,19 @@ void write_gguf(const Path& output, const Metadata& metadata, const Conversion& 
 
 void convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options) {
   refuse_to_overwrite_source(folder, output);
+  std::optional<Adapter> adapter;
+  if (!options.adapter.empty()) {
+    refuse_to_overwrite_source(options.adapter, output);
+    adapter.emplace(options.adapter);
+  } else if (std::error_code error;
+             std::filesystem::exists(folder / kAdapterWeightsFile, error) && !holds_only_adapter(folder)) {
+    log_warning("{} also holds an adapter, which is left out unless --lora names it", folder.string());
+  }
   ModelConfig config = read_model_config(folder);
   const Safetensors checkpoint(folder);
   const std::string name = options.name.empty() ? checkpoint_name(folder) : options.name;
-  const Conversion conversion(config, checkpoint, options.type, name);
-  add_tokenizer(folder, config.json, conversion.sizes.vocabulary, config.metadata);
-  add_chat_templates(folder, config.metadata);
-  add_sampling_defaults(folder, config.metadata);
+  const Conversion conversion(config, checkpoint, options.type, name, adapter ? &*adapter : nullptr);
+  add_text_metadata(folder, options.adapter, conversion.sizes.vocabulary, config);
 
   log_info("converting {} to {}", printable(name), weight_format(conversion.type).name);
   write_gguf(output, config.metadata, conversion, options.threads);
@@ -140,7 +189,7 @@ std::string conversion_type_names() {
 
 bool is_checkpoint_file(std::string_view relative_path) {
   constexpr auto kSettings = std::to_array<std::string_view>(
-      {"added_tokens.json", "chat_template.jinja", "chat_template.json", "config.json",
+      {"adapter_config.json", "added_tokens.json", "chat_template.jinja", "chat_template.json", "config.json",
        "generation_config.json", "model.safetensors.index.json", "special_tokens_map.json", "tokenizer.json",
        "tokenizer.model", "tokenizer_config.json"});
   if (const size_t slash = relative_path.rfind('/'); slash != std::string_view::npos) {

@@ -23,6 +23,7 @@ struct ConvertOptions {
   std::optional<WeightType> type;
   int threads = 0;   // 0 chooses.
   std::string name;  // For general.name. By default the folder's.
+  Path adapter;      // If not empty, the folder of a LoRA adapter to merge.
 };
 
 void convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options);

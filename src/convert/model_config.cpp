@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "models/adapter.h"
 
 namespace ruddle {
 namespace {
@@ -61,6 +62,12 @@ class Translator {
   void read_quantization() {
     const JsonValue quantized = get("quantization_config");
     if (!quantized) return;
+    const JsonValue method = quantized["quant_method"];
+    if (method && method.string() != "fp8") {
+      method.reject(
+          ", whose weights don't convert; name the model's original 16-bit weights, with --base if they are "
+          "for an adapter");
+    }
     const std::vector<JsonValue> block = quantized["weight_block_size"].items();
     if (quantized["quant_method"].string("") != "fp8" || block.size() != 2) {
       quantized.reject(
@@ -239,11 +246,13 @@ class Translator {
 }  // namespace
 
 ModelConfig read_model_config(const Path& folder) {
-  std::error_code error;
-  if (!std::filesystem::exists(folder / "config.json", error)) {
-    if (std::filesystem::exists(folder / "adapter_config.json", error)) {
-      fail("{} holds only a LoRA adapter; merge it into its base model with PEFT first", folder.string());
-    }
+  if (holds_only_adapter(folder)) {
+    fail(
+        "{} holds only a LoRA adapter; give it to --lora beside its base model, or merge it with `ruddle "
+        "convert`",
+        folder.string());
+  }
+  if (std::error_code error; !std::filesystem::exists(folder / "config.json", error)) {
     fail("{} has no config.json; name a model's Hugging Face folder", folder.string());
   }
   return parse_model_config(JsonValue::read(folder / "config.json"));

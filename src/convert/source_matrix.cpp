@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/mapped_file.h"
+#include "models/adapter.h"
 
 namespace ruddle {
 namespace {
@@ -53,9 +54,13 @@ void read_stored(const SourceMatrix& source, int row, int first_column, std::vec
 }  // namespace
 
 void SourceMatrix::read_row(int row, std::vector<std::byte>& aligned, std::span<float> values) const {
-  if (!transposed) return read_stored(*this, row, 0, aligned, values);
-  for (int column = 0; column < columns; ++column)
-    read_stored(*this, column, row, aligned, values.subspan(column, 1));
+  if (transposed) {
+    for (int column = 0; column < columns; ++column)
+      read_stored(*this, column, row, aligned, values.subspan(column, 1));
+  } else {
+    read_stored(*this, row, 0, aligned, values);
+  }
+  if (change) change->apply(row, values);
 }
 
 void SourceMatrix::release_rows(int first, int end) const {

@@ -1,6 +1,7 @@
 // Rows of a checkpoint's tensor, read as floats.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,6 +10,8 @@
 #include "convert/model_config.h"
 
 namespace ruddle {
+
+struct MatrixChange;
 
 struct SourceMatrix {
   // An FP8 tensor's, as unaligned f32: [blocks down][blocks across].
@@ -25,6 +28,7 @@ struct SourceMatrix {
   size_t first_row = 0;             // Of the tensor.
   bool transposed = false;
   std::optional<Scales> scales;
+  std::shared_ptr<const MatrixChange> change;  // An adapter's, which each row gets as it is read.
 
   // `aligned` is scratch, which the caller keeps from row to row.
   void read_row(int row, std::vector<std::byte>& aligned, std::span<float> values) const;

@@ -89,8 +89,9 @@ void add_special_tokens(const SettingsFiles& files, TokenTable& tokens, Metadata
 
 }  // namespace
 
-void add_tokenizer(const Path& folder, const JsonValue& model_config, int rows, Metadata& metadata) {
-  const SettingsFiles files{model_config, JsonValue::read_if_present(folder / "generation_config.json"),
+void add_tokenizer(const Path& folder, const JsonValue& model_config, const JsonValue& generation_config,
+                   int rows, Metadata& metadata) {
+  const SettingsFiles files{model_config, generation_config,
                             JsonValue::read_if_present(folder / "tokenizer_config.json"),
                             JsonValue::read_if_present(folder / "special_tokens_map.json")};
   TokenTable tokens(rows);

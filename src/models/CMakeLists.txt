@@ -1,5 +1,7 @@
 ruddle_library(models
   SOURCES
+    adapted_program.cpp
+    adapter.cpp
     decoder.cpp
     deepseek2.cpp
     experts.cpp
@@ -7,10 +9,11 @@ ruddle_library(models
     latent_attention.cpp
     llama.cpp
     model.cpp
+    name_pattern.cpp
     qwen2.cpp
     qwen3.cpp
     recorder.cpp
     registry.cpp
     rope.cpp
     weights.cpp
-  USES ruddle_formats ruddle_ops)
+  USES ruddle_formats ruddle_ops PkgConfig::pcre2)

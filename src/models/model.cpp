@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/tensor_types.h"
+#include "models/adapted_program.h"
 #include "models/family.h"
 #include "models/weights.h"
 
@@ -111,14 +112,17 @@ std::string format_parameter_count(uint64_t count) {
   return fmt::format("{:.0f}K", value / 1e3);
 }
 
-Model::Model(Gguf gguf, Use use) : gguf_(std::move(gguf)), derived_(std::make_shared<DerivedWeights>()) {
+Model::Model(Gguf gguf, Use use, Adapter* adapter)
+    : gguf_(std::move(gguf)), derived_(std::make_shared<DerivedWeights>()) {
   derived_->computed = use == Use::kRunning;
   try {
     const Family& family = family_of(gguf_);
     const Metadata& metadata = gguf_.metadata();
     const Hyperparameters sizes = sizes_of(gguf_, family);
     Weights weights(gguf_, family, sizes, *derived_);
-    program_ = family.record(family, sizes, weights);
+    if (adapter != nullptr) check_adapter_text(adapter->folder(), metadata);
+    program_ = adapter != nullptr ? record_with_adapter(family, sizes, weights, *adapter)
+                                  : family.record(family, sizes, weights);
     if (sizes.prediction_layers > 0)
       log_info("skipping the next-token prediction layers from {} on", sizes.layers);
     std::get<Sample>(program_.ops.back().kind).choices = tokens_before_padding(metadata, sizes.vocabulary);

@@ -13,6 +13,7 @@
 
 namespace ruddle {
 
+class Adapter;
 struct DerivedWeights;
 struct TensorSpec;
 
@@ -47,7 +48,8 @@ class Model {
   // A model for planning can't be run: weights that are computed from the file's are left as zeros.
   enum class Use { kRunning, kPlanning };
 
-  explicit Model(Gguf gguf, Use use = Use::kRunning);
+  // The model copies what it needs of the adapter.
+  explicit Model(Gguf gguf, Use use = Use::kRunning, Adapter* adapter = nullptr);
 
   const Gguf& gguf() const { return gguf_; }
   const ModelInfo& info() const { return info_; }

@@ -30,6 +30,8 @@ class Weights {
   // For a tensor that the list requires.
   const Weight& get(std::string_view name) const;
   std::optional<Weight> find(std::string_view name) const;
+  // From now on, this is the tensor of its name.
+  void put(const Weight& weight) { weights_.insert_or_assign(weight.name, weight); }
   // `shape` with new bytes, which `fill` writes.
   Weight derive(Weight shape, const std::function<void(std::byte*)>& fill);
 

@@ -16,8 +16,7 @@ ruddle_library(rules
   SOURCES
     device_number.cpp
     module_tree.cpp
-    name_pattern.cpp
     rule_file.cpp
     rule_reader.cpp
     tensor_overrides.cpp
-  USES ruddle_models PkgConfig::pcre2 yaml-cpp)
+  USES ruddle_models yaml-cpp)

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/file.h"
+#include "models/name_pattern.h"
 #include "placement/hand_placement.h"
-#include "placement/name_pattern.h"
 
 namespace ruddle {
 

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/metadata.h"
+#include "models/name_pattern.h"
 #include "placement/device_number.h"
-#include "placement/name_pattern.h"
 #include "placement/source_tensor.h"
 
 namespace ruddle {

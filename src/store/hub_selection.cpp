@@ -106,13 +106,17 @@ std::vector<FileRecord> select_model(const HubName& name, const std::vector<File
 }
 
 std::vector<FileRecord> select_checkpoint(const HubName& name, const std::vector<FileRecord>& files) {
-  if (!holds_checkpoint(files)) {
+  const bool is_adapter =
+      !holds_checkpoint(files) && std::ranges::count(files, "adapter_config.json", &FileRecord::path) > 0;
+  if (!holds_checkpoint(files) && !is_adapter) {
     fail("{} has no config.json with safetensors; name the repository of the original model",
          name.repository);
   }
   std::vector<FileRecord> selected;
   for (const FileRecord& file : files) {
-    if (is_checkpoint_file(file.path)) selected.push_back(file);
+    // Some trainers leave the config of their 4-bit base beside an adapter.
+    if (is_checkpoint_file(file.path) && !(is_adapter && file.path == "config.json"))
+      selected.push_back(file);
   }
   const auto order = [](const FileRecord& file) { return std::pair(file.path != "config.json", file.path); };
   std::ranges::sort(selected, {}, order);

@@ -66,4 +66,10 @@ Checkpoint resolve_checkpoint(std::string_view source) {
   return {path, checkpoint_name(path)};
 }
 
+Checkpoint resolve_adapter(std::string_view source) {
+  if (std::error_code error; fs::is_regular_file(source, error))
+    fail("{} is a file; name the PEFT folder that holds adapter_config.json", source);
+  return resolve_checkpoint(source);
+}
+
 }  // namespace ruddle

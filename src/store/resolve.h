@@ -19,5 +19,7 @@ struct Checkpoint {
 
 // Like resolve_model, but stops before converting: a Hugging Face folder, downloaded if `source` is hf:...
 Checkpoint resolve_checkpoint(std::string_view source);
+// The same for the folder of a LoRA adapter.
+Checkpoint resolve_adapter(std::string_view source);
 
 }  // namespace ruddle

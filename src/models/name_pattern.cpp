@@ -1,4 +1,4 @@
-#include "placement/name_pattern.h"
+#include "models/name_pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
