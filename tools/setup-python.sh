@@ -15,5 +15,5 @@ if ! install "$1"; then
   exit 1
 fi
 if [[ $1 == test ]] && ! install transformers; then
-  echo "warning: can't install torch and transformers; the tests that compare with them are skipped" >&2
+  echo "warning: can't install torch, transformers and peft; the tests that compare with them are skipped" >&2
 fi

@@ -14,7 +14,7 @@ namespace {
 // As a SOURCE. PEFT records what the trainer loaded: a path on that machine, or a name on the hub.
 std::string base_of(const Path& adapter) {
   const JsonValue recorded = JsonValue::read(adapter / kAdapterConfigFile)["base_model_name_or_path"];
-  const std::string name = recorded.string("");
+  std::string name = recorded.string("");
   if (std::error_code error; std::filesystem::is_directory(name, error)) return name;
   if (std::ranges::count(name, '/') != 1 || name.starts_with('/') || name.starts_with('.'))
     recorded.reject(", which is no folder here; name the base model with --base");

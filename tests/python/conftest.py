@@ -12,7 +12,7 @@ from serving import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-OPTIONAL_PACKAGES = {"torch", "transformers"}
+OPTIONAL_PACKAGES = {"peft", "torch", "transformers"}
 
 # Many Radeon owners export this for other programs, and hipsim would apply it to its cards too.
 os.environ.pop("HSA_OVERRIDE_GFX_VERSION", None)

@@ -127,7 +127,15 @@ def test_a_bad_tensor_is_named(ruddle, folder, name, value, expected):
         ("num_hidden_layers", 10**9, "outside the range"),
         ("hidden_act", "gelu", 'hidden_act is "gelu"'),
         ("rope_scaling", {"type": "dynamic", "factor": 2}, 'type is "dynamic"'),
-        ("quantization_config", {"quant_method": "awq"}, "16-bit weights"),
+        ("quantization_config", {"load_in_4bit": True}, "16-bit weights"),
+        *(
+            (
+                "quantization_config",
+                {"quant_method": method},
+                f'"{method}", whose weights don\'t convert; name',
+            )
+            for method in ("awq", "bitsandbytes", "gptq")
+        ),
     ],
 )
 def test_a_bad_setting_is_named(ruddle, folder, key, value, expected):
