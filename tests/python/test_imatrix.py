@@ -127,7 +127,7 @@ def test_files_pass_both_ways_with_llama_cpp(ruddle, llama_cpp, made, tmp_path):
     )
     compared = [name for name in sums if name.endswith("in_sum2")]
     expected = read_tensors(theirs)
-    assert max(difference(sums[name], np.array(expected[name][0]).squeeze()) for name in compared) < 0.05
+    assert max(difference(sums[name].ravel(), np.ravel(expected[name][0])) for name in compared) < 0.05
     run_tool(llama_cpp / "llama-quantize", "--imatrix", ours, path, tmp_path / "a.gguf", "q4_0", 1)
     assert "lacks" not in ruddle("quantize", "--imatrix", theirs, path, tmp_path / "b.gguf", "q4_0").stderr
 
