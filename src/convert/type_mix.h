@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/gguf_writer.h"
-#include "placement/name_pattern.h"
+#include "models/name_pattern.h"
 
 namespace ruddle {
 
