@@ -30,8 +30,9 @@ int find_device(const Place& place, std::span<const DeviceInfo> devices) {
 // Norms and biases are too small to be worth a trip to another device.
 bool is_matrix(const Weight& weight) { return weight.rows > 1; }
 
+// A program that numbers no layers is placed as one.
 int layer_count(const Program& program) {
-  int layers = 0;
+  int layers = 1;
   for (const Op& op : program.ops) {
     if (std::holds_alternative<Attention>(op.kind)) layers = std::max(layers, op.layer + 1);
   }
