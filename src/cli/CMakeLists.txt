@@ -12,6 +12,7 @@ add_executable(ruddle
   convert_command.cpp
   doctor_command.cpp
   doctor_report.cpp
+  encoding_flags.cpp
   grammar_flags.cpp
   imatrix_command.cpp
   inspect_command.cpp

@@ -2,8 +2,9 @@
 
 #include "base/ascii.h"
 #include "base/log.h"
-#include "base/units.h"
 #include "cli/commands.h"
+#include "cli/encoding_flags.h"
+#include "cli/verification.h"
 #include "convert/convert.h"
 #include "models/adapter.h"
 #include "store/resolve.h"
@@ -28,6 +29,24 @@ std::string base_of(const Path& adapter) {
   return "hf:" + name;
 }
 
+// Empty for "auto".
+std::vector<TypeMix> parse_mixes(std::string_view list) {
+  std::vector<TypeMix> mixes;
+  if (ascii_uppercase(list) == "AUTO") return mixes;
+  for (const std::string& name : split_list(list)) {
+    const std::optional<TypeMix> mix = parse_type_mix(name);
+    if (!mix)
+      fail_usage("'{}' is not a type to convert to; use auto, or a list from {}", name, type_mix_names());
+    if (std::ranges::count(mixes, mix->name, &TypeMix::name) == 0) mixes.push_back(*mix);
+  }
+  return mixes;
+}
+
+Path with_type_in_name(Path path, const TypeMix& mix) {
+  const Path stem = path.extension() == ".gguf" ? path.stem() : path.filename();
+  return path.replace_filename(fmt::format("{}-{}.gguf", stem.string(), mix.name));
+}
+
 }  // namespace
 
 void convert_command(CommandLine& line) {
@@ -36,17 +55,14 @@ void convert_command(CommandLine& line) {
   std::optional<std::string> lora;
   std::optional<std::string> base;
   ConvertOptions options;
-  const auto set_type = [&](std::string_view name) {
-    options.type = parse_conversion_type(name);
-    if (!options.type && ascii_uppercase(name) != "AUTO") {
-      fail_usage("'{}' is not a type to convert to; use auto, {}", name, conversion_type_names());
-    }
-  };
+  std::vector<TypeMix> mixes;
+  bool verify = false;
+  std::string verify_file;
   line.add("SOURCE", source, "A model or a LoRA adapter: a Hugging Face folder, or hf:owner/repo").required();
   line.add("-o,--output,--outfile", output, "The GGUF file to write").required();
-  line.add_handler(
-      "--type,--outtype", set_type,
-      conversion_type_names() + ", or auto (the default): BF16 for a BF16 source, otherwise F16");
+  line.add(
+      "--type,--outtype", mixes, parse_mixes,
+      "auto (the default: BF16 for a BF16 source, otherwise F16), or one or more of " + type_mix_names());
   line.add_handler(
       "--lora",
       [&](std::string_view text) {
@@ -55,10 +71,15 @@ void convert_command(CommandLine& line) {
       },
       "A PEFT adapter to merge: a folder, or hf:owner/repo");
   line.add("--base", base, "The base model, if SOURCE is an adapter; by default the one that it names");
-  line.add("-t,--threads", options.threads, IntWithin{1, 1024}, "Threads; by default one for each core");
+  line.add("--verify", verify, "Then run the source and each result, and print their KL divergence");
+  line.add("--verify-file", verify_file, "The same, on this text instead of a short built-in one");
+  add_encoding_flags(line, options.encoding);
   line.parse();
   if (output.empty()) fail_usage("-o is empty; name the GGUF file to write");
   if (lora && base) fail_usage("with --lora, SOURCE is the base model; drop --base");
+  const std::string verify_text = verify_file.empty() ? "" : read_text_file(verify_file);
+  if (!verify_file.empty() && verify_text.empty())
+    fail("{} is empty; give it a few hundred words", verify_file);
 
   Checkpoint checkpoint = lora ? resolve_adapter(*lora) : resolve_checkpoint(source);
   options.name = checkpoint.name;
@@ -70,8 +91,17 @@ void convert_command(CommandLine& line) {
   } else if (base) {
     fail_usage("--base is for a SOURCE that holds only an adapter, and {} doesn't; drop it", source);
   }
-  convert_checkpoint(checkpoint.folder, output, options);
-  log_info("wrote {} ({})", output, format_bytes(std::filesystem::file_size(output)));
+
+  std::vector<Path> results;
+  for (size_t i = 0; i < std::max<size_t>(mixes.size(), 1); ++i) {
+    if (!mixes.empty()) options.mix = mixes[i];
+    const std::vector<Path> files = convert_checkpoint(
+        checkpoint.folder, mixes.size() > 1 ? with_type_in_name(output, mixes[i]) : Path(output), options);
+    log_written(files);
+    if (!files.empty()) results.push_back(files.front());
+  }
+  if ((verify || !verify_file.empty()) && !results.empty())
+    verify_conversions(checkpoint.folder, options, results, verify_text);
 }
 
 }  // namespace ruddle::cli

@@ -1,7 +1,9 @@
 #include "cli/verification.h"
 
 #include <algorithm>
+#include <random>
 
+#include "base/log.h"
 #include "cli/model_flags.h"
 #include "cli/perplexity_chunks.h"
 #include "cli/prediction_quality.h"
@@ -39,12 +41,27 @@ above the limit. If the bed rises by 2 centimetres a year, it will be a metre hi
 read her report twice, and then decided to give some of the lowest fields back to the river.
 )";
 
+// The file's name goes as soon as it is mapped, so that an interruption leaves nothing behind.
+Model open_exact_copy(const Path& source, const ConvertOptions& options, const Path& folder) {
+  const Path path = folder / fmt::format(".ruddle-{:08x}.gguf", std::random_device()());
+  convert_checkpoint(source, path,
+                     {.keeps_f32 = true,
+                      .encoding = {.threads = options.encoding.threads},
+                      .name = options.name,
+                      .adapter = options.adapter});
+  const std::shared_ptr<void> remover(nullptr, [&](void*) {
+    std::error_code error;
+    std::filesystem::remove(path, error);
+  });
+  return ModelFlags{.model = path.string()}.open_model();
+}
+
 template <class OnPrediction>
-void score(const Path& path, const ChunkedText& text, const OnPrediction& on_prediction) {
-  ModelFlags flags{.model = path.string()};
+void score(Model model, const ChunkedText& text, const OnPrediction& on_prediction) {
+  ModelFlags flags;
   flags.plan.context = flags.plan.scored_rows = text.context;
   flags.plan.cache = {.key_type = CacheType::kF16, .value_type = CacheType::kF16};
-  const PlacedModel placed = flags.place(flags.open_model());
+  const PlacedModel placed = flags.place(std::move(model));
   Engine engine(placed.model.program(), *placed.device, placed.plan, nullptr);
   for (int chunk = 0; chunk < std::min(text.chunks(), kMostChunks); ++chunk)
     text.score(engine, chunk, on_prediction);
@@ -52,9 +69,12 @@ void score(const Path& path, const ChunkedText& text, const OnPrediction& on_pre
 
 }  // namespace
 
-void verify_conversions(const Path& exact, std::span<const Path> results, std::string text) {
+void verify_conversions(const Path& source, const ConvertOptions& options, std::span<const Path> results,
+                        std::string_view text) {
+  log_info("verifying against the source's own weights");
   if (text.empty()) text = kBuiltInText;
-  const Tokenizer tokenizer(read_vocabulary(Gguf(exact).metadata()));
+  Model exact = open_exact_copy(source, options, results.front().parent_path());
+  const Tokenizer tokenizer(read_vocabulary(exact.gguf().metadata()));
   ChunkedText chunks{.tokens = tokenizer.encode(text, {.parse_control = false}),
                      .bos = tokenizer.vocabulary().add_bos ? tokenizer.vocabulary().bos : std::nullopt};
   chunks.context = static_cast<int>(std::min<size_t>(chunks.tokens.size(), kChunkTokens));
@@ -62,12 +82,12 @@ void verify_conversions(const Path& exact, std::span<const Path> results, std::s
     fail("the text has {} tokens, too few to verify with; give it a few hundred", chunks.context);
 
   std::vector<Prediction> expected;
-  score(exact, chunks,
+  score(std::move(exact), chunks,
         [&](const std::vector<float>& predicted, Token next) { expected.emplace_back(predicted, next); });
   for (const Path& result : results) {
     Divergence divergence;
     auto base = expected.begin();
-    score(result, chunks,
+    score(ModelFlags{.model = result.string()}.open_model(), chunks,
           [&](const std::vector<float>& predicted, Token next) { divergence.add(*base++, predicted, next); });
     fmt::print("{}: KL divergence {:.6f} ± {:.6f}, same top token {:.1f}%, over {} tokens\n", result.string(),
                divergence.mean().value(), divergence.mean().standard_error(),

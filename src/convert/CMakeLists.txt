@@ -2,6 +2,7 @@ ruddle_library(convert
   SOURCES
     chat_metadata.cpp
     convert.cpp
+    encoding.cpp
     importance.cpp
     importance_collector.cpp
     model_config.cpp
@@ -14,4 +15,4 @@ ruddle_library(convert
     tokenizer_json.cpp
     tokenizer_metadata.cpp
     type_mix.cpp
-  USES ruddle_models ruddle_placement ruddle_rules ruddle_text)
+  USES ruddle_models ruddle_placement ruddle_text)

@@ -6,7 +6,6 @@
 #include <array>
 #include <set>
 
-#include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "convert/chat_metadata.h"
@@ -14,14 +13,10 @@
 #include "convert/tensor_plan.h"
 #include "convert/tokenizer_metadata.h"
 #include "formats/safetensors.h"
-#include "formats/tensor_types.h"
 #include "models/adapter.h"
-#include "quant/quantize.h"
 
 namespace ruddle {
 namespace {
-
-constexpr int kQuantizationVersion = 2;  // Of GGUF's block layouts.
 
 // A tied pair may be saved under either name, or both. Two that differ are not tied, whatever the config
 // says.
@@ -101,54 +96,36 @@ void refuse_to_overwrite_source(const Path& folder, const Path& output) {
 
 // All that follows from the config and the tensors' shapes.
 struct Conversion {
-  Conversion(ModelConfig& config, const Safetensors& checkpoint, std::optional<WeightType> wanted,
+  Conversion(ModelConfig& config, const Safetensors& checkpoint, const ConvertOptions& options,
              const std::string& name, Adapter* adapter = nullptr) {
     SafetensorMap sources = without_tied_copy(checkpoint.tensors(), config);
-    const bool is_bf16 = required_tensor(sources, kEmbeddingSource).dtype == "BF16";
-    type = wanted.value_or(is_bf16 ? WeightType::kBF16 : WeightType::kF16);
+    const std::string dtype = required_tensor(sources, kEmbeddingSource).dtype;
+    const bool keeps_type = dtype == "BF16" || (dtype == "F32" && options.keeps_f32);
+    const TypeMix mix = options.mix.value_or(*parse_type_mix(keeps_type ? dtype : "F16"));
     if (adapter != nullptr) sources = with_replacements(std::move(sources), *adapter);
     const Safetensor& embedding = required_tensor(sources, kEmbeddingSource);
 
     Metadata& metadata = config.metadata;
     sizes =
         read_hyperparameters(metadata, *config.family, embedding.shape.empty() ? 0 : embedding.shape.front());
-    tensors = plan_tensors(sources, config, sizes, type);
+    tensors = plan_tensors(sources, config, sizes);
     if (adapter != nullptr) attach_changes(tensors, config.family->tensors(sizes), *adapter);
     if (config.llama3_scaling) {
       divisors = llama3_divisors(sizes.rope, *config.llama3_scaling);
       tensors.push_back(rope_divisors_tensor(divisors));
     }
     metadata.set("general.name", MetadataValue::string(name));
-    metadata.set("general.file_type", MetadataValue::integer(*file_type_id(weight_format(type).name)));
-    metadata.set("general.quantization_version", MetadataValue::integer(kQuantizationVersion));
+    choose_types(mix, options.encoding, metadata, tensors);
   }
 
-  std::vector<GgufWriter::Tensor> targets() const {
-    std::vector<GgufWriter::Tensor> all;
-    all.reserve(tensors.size());
-    for (const TensorConversion& tensor : tensors) all.push_back(tensor.target);
-    return all;
-  }
-
-  WeightType type;
   Hyperparameters sizes;
   std::vector<float> divisors;
   std::vector<TensorConversion> tensors;
 };
 
-void write_gguf(const Path& output, const Metadata& metadata, const Conversion& conversion, int threads) {
-  uint64_t bytes = 0;
-  for (const TensorConversion& tensor : conversion.tensors) bytes += tensor.target.bytes();
-  GgufWriter writer(output, metadata, conversion.targets());
-  ProgressBar progress("converting", bytes);
-  TensorEncoder encoder(writer, threads, progress);
-  for (const TensorConversion& tensor : conversion.tensors) encoder.write(tensor);
-  writer.commit();
-}
-
 }  // namespace
 
-void convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options) {
+std::vector<Path> convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options) {
   refuse_to_overwrite_source(folder, output);
   std::optional<Adapter> adapter;
   if (!options.adapter.empty()) {
@@ -161,30 +138,17 @@ void convert_checkpoint(const Path& folder, const Path& output, const ConvertOpt
   ModelConfig config = read_model_config(folder);
   const Safetensors checkpoint(folder);
   const std::string name = options.name.empty() ? checkpoint_name(folder) : options.name;
-  const Conversion conversion(config, checkpoint, options.type, name, adapter ? &*adapter : nullptr);
+  const Conversion conversion(config, checkpoint, options, name, adapter ? &*adapter : nullptr);
   add_text_metadata(folder, options.adapter, conversion.sizes.vocabulary, config);
 
-  log_info("converting {} to {}", printable(name), weight_format(conversion.type).name);
-  write_gguf(output, config.metadata, conversion, options.threads);
+  log_info("converting {}", printable(name));
+  return write_model(output, config.metadata, conversion.tensors, options.encoding);
 }
 
 GgufLayout converted_layout(ModelConfig config, const Safetensors& checkpoint,
                             const ConvertOptions& options) {
-  const Conversion conversion(config, checkpoint, options.type, options.name);
-  return lay_out_gguf(config.metadata, conversion.targets());
-}
-
-std::optional<WeightType> parse_conversion_type(std::string_view name) {
-  for (const WeightType type : encodable_types()) {
-    if (weight_format(type).name == ascii_uppercase(name)) return type;
-  }
-  return std::nullopt;
-}
-
-std::string conversion_type_names() {
-  std::vector<std::string_view> names;
-  for (const WeightType type : encodable_types()) names.push_back(weight_format(type).name);
-  return fmt::to_string(fmt::join(names, ", "));
+  const Conversion conversion(config, checkpoint, options, options.name);
+  return lay_out_gguf(config.metadata, targets_of(conversion.tensors));
 }
 
 bool is_checkpoint_file(std::string_view relative_path) {

@@ -1,4 +1,4 @@
-// Turns a Hugging Face folder into one GGUF file.
+// Turns a Hugging Face folder into a GGUF model.
 #pragma once
 
 #include <optional>
@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "formats/gguf_writer.h"
-#include "quant/weight_type.h"
+#include "convert/encoding.h"
 
 namespace ruddle {
 
@@ -19,20 +18,17 @@ struct ModelConfig;
 inline constexpr int kConverterVersion = 1;
 
 struct ConvertOptions {
-  // Of the matrices; vectors stay F32. By default BF16 for a BF16 source, and otherwise F16.
-  std::optional<WeightType> type;
-  int threads = 0;   // 0 chooses.
+  std::optional<TypeMix> mix;  // By default BF16 for a BF16 source, and otherwise F16.
+  bool keeps_f32 = false;      // Makes the default F32 for an F32 source.
+  EncodingOptions encoding;
   std::string name;  // For general.name. By default the folder's.
   Path adapter;      // If not empty, the folder of a LoRA adapter to merge.
 };
 
-void convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options);
+// Returns the files written.
+std::vector<Path> convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options);
 // What that would write, less the tokenizer and templates. The checkpoint's weights may be blank.
 GgufLayout converted_layout(ModelConfig config, const Safetensors& checkpoint, const ConvertOptions& options);
-
-// In any letter case. Empty for a name that isn't in conversion_type_names().
-std::optional<WeightType> parse_conversion_type(std::string_view name);
-std::string conversion_type_names();
 
 // Whether conversion may read the file at this path, which is relative to the folder and has forward slashes.
 bool is_checkpoint_file(std::string_view relative_path);

@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "convert/importance.h"
-#include "convert/tensor_encoder.h"
 #include "formats/tensor_types.h"
 
 namespace ruddle {
@@ -39,8 +37,7 @@ void check_requantizing(const Tensors& before, const Tensors& after, const Quant
     if (from.quantized && weight_format(after[i].type).quantized && !options.allow_requantize) {
       fail(
           "tensor {} is {} already, and quantizing it again adds a second error{}; start from the model's "
-          "F16 or "
-          "BF16 file, or add --allow-requantize",
+          "F16 or BF16 file, or add --allow-requantize",
           printable(before[i].name), from.name,
           after[i].bytes() > before[i].bytes() ? " and regains nothing of what the first lost" : "");
     }
@@ -54,8 +51,7 @@ void check_requantizing(const Tensors& before, const Tensors& after, const Quant
 }
 
 // A source for each matrix, so that each can have its own importance.
-TensorConversion conversion_of(const GgufTensor& tensor, WeightType from, const GgufWriter::Tensor& target) {
-  TensorConversion conversion = {.target = target};
+void add_sources(const GgufTensor& tensor, WeightType from, TensorConversion& conversion) {
   const uint64_t columns = tensor.shape[0], rows = tensor.shape[1];
   for (uint64_t first = 0; first * columns < tensor.elements(); first += rows) {
     conversion.sources.push_back({.name = tensor.name,
@@ -65,54 +61,30 @@ TensorConversion conversion_of(const GgufTensor& tensor, WeightType from, const 
                                   .data = tensor.data.data(),
                                   .first_row = first});
   }
-  return conversion;
-}
-
-void copy_tensor(std::span<const std::byte> bytes, GgufWriter& writer, ProgressBar& progress) {
-  constexpr size_t kPieceBytes = size_t{32} << 20;
-  for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
-    const std::span piece = bytes.subspan(done, std::min(kPieceBytes, bytes.size() - done));
-    writer.write(piece);
-    progress.advance(piece.size());
-    release_mapped_pages(piece);
-  }
 }
 
 }  // namespace
 
-std::vector<Path> quantize_file(const Gguf& source, const Path& output, QuantizeOptions options) {
+std::vector<Path> quantize_file(const Gguf& source, const Path& output, const QuantizeOptions& options) {
   for (const MappedFile& file : source.files()) {
     if (std::error_code error; std::filesystem::equivalent(file.path(), output, error))
       fail("{} is the source itself; choose another name for the output", output.string());
   }
   const Tensors before = tensors_of(source);
-  Tensors after = before;
+  std::vector<TensorConversion> tensors;
+  for (const GgufWriter::Tensor& tensor : before) tensors.push_back({.target = tensor});
   Metadata metadata = source.metadata();
-  options.mixing.has_importance = !options.importance.empty();
-  apply_mix(options.mix, options.mixing, metadata, after);
-  check_requantizing(before, after, options);
-  record_mix(options.mix, metadata);
-
-  std::vector<std::vector<float>> importances(after.size());
-  if (!options.importance.empty()) importances = read_importance(options.importance, after, metadata);
-  log_info("{} gives {}; the source has {}", options.mix.name, describe_size(after), describe_size(before));
-  if (options.dry_run) return {};
-
-  uint64_t bytes = 0;
-  for (const GgufWriter::Tensor& tensor : after) bytes += tensor.bytes();
-  GgufWriter writer(output, metadata, after, options.shard_bytes);
-  ProgressBar progress("quantizing", bytes);
-  TensorEncoder encoder(writer, options.threads, progress);
-  for (size_t i = 0; i < after.size(); ++i) {
-    const GgufTensor& tensor = source.tensors()[i];
-    if (before[i].type == after[i].type) {
-      copy_tensor(tensor.data, writer, progress);
+  choose_types(options.mix, options.encoding, metadata, tensors);
+  check_requantizing(before, targets_of(tensors), options);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (before[i].type == tensors[i].target.type) {
+      tensors[i].encoded = source.tensors()[i].data;
     } else {
-      encoder.write(conversion_of(tensor, before[i].type, after[i]), importances[i]);
+      add_sources(source.tensors()[i], before[i].type, tensors[i]);
     }
   }
-  writer.commit();
-  return writer.paths();
+  log_info("the source has {}", describe_size(before));
+  return write_model(output, std::move(metadata), tensors, options.encoding);
 }
 
 }  // namespace ruddle

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "quant/quantize.h"
 
 namespace ruddle {
@@ -46,9 +47,20 @@ void encode_rows(const SourceMatrix& source, const TensorConversion& conversion,
 }  // namespace
 
 void TensorEncoder::write(const TensorConversion& conversion, std::span<const float> importance) {
+  if (!conversion.encoded.empty()) return copy(conversion.encoded);
   const size_t each = importance.size() / conversion.sources.size();
   for (size_t i = 0; i < conversion.sources.size(); ++i)
     write(conversion.sources[i], conversion, importance.subspan(i * each, each));
+}
+
+void TensorEncoder::copy(std::span<const std::byte> bytes) {
+  constexpr size_t kPieceBytes = size_t{32} << 20;
+  for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
+    const std::span piece = bytes.subspan(done, std::min(kPieceBytes, bytes.size() - done));
+    writer_.write(piece);
+    progress_.advance(piece.size());
+    release_mapped_pages(piece);
+  }
 }
 
 void TensorEncoder::write(const SourceMatrix& source, const TensorConversion& conversion,

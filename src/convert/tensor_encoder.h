@@ -19,6 +19,7 @@ struct TensorConversion {
   // If positive, each head of this many rows is reordered, so that the rows which rope pairs are adjacent
   // rather than half a head apart. A bias counts as rows of one value.
   int interleaved_head_size = 0;
+  std::span<const std::byte> encoded;  // If not empty, the target's own bytes, to be copied.
 };
 
 class TensorEncoder {
@@ -31,6 +32,7 @@ class TensorEncoder {
   void write(const TensorConversion& conversion, std::span<const float> importance = {});
 
  private:
+  void copy(std::span<const std::byte> bytes);
   void write(const SourceMatrix& source, const TensorConversion& conversion,
              std::span<const float> importance);
 

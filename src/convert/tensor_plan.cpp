@@ -89,15 +89,6 @@ class Sources {
   std::set<std::string> taken_;
 };
 
-bool stays_exact(const TensorSpec& spec) {
-  return spec.shape.size() == 1 || (spec.flags & TensorSpec::kExact) != 0;
-}
-
-WeightType target_type(const TensorSpec& spec, WeightType wanted) {
-  if (stays_exact(spec)) return WeightType::kF32;
-  return spec.shape.back() % weight_format(wanted).block_weights == 0 ? wanted : WeightType::kF16;
-}
-
 // -1 for a tensor outside the layers.
 int layer_of(std::string_view name) {
   constexpr std::string_view kPrefix = "model.layers.";
@@ -116,19 +107,17 @@ const Safetensor& required_tensor(const SafetensorMap& tensors, std::string_view
 }
 
 std::vector<TensorConversion> plan_tensors(const SafetensorMap& sources, const ModelConfig& config,
-                                           const Hyperparameters& sizes, WeightType type) {
+                                           const Hyperparameters& sizes) {
   const Family& family = *config.family;
   Sources checkpoint(sources, config.fp8_block);
   std::vector<TensorConversion> conversions;
-  int fallbacks = 0;
   for (const TensorSpec& spec : family.tensors(sizes)) {
     if ((spec.flags & TensorSpec::kOptional) != 0 && !sources.contains(spec.checkpoint_name)) continue;
     const bool interleaves =
         (spec.flags & TensorSpec::kRotary) != 0 && family.pairing == Rope::Pairing::kAdjacent;
     conversions.push_back({checkpoint.take(spec),
-                           {spec.name, target_type(spec, type), {spec.shape.rbegin(), spec.shape.rend()}},
+                           {spec.name, WeightType::kF32, {spec.shape.rbegin(), spec.shape.rend()}},
                            interleaves ? sizes.head_size : 0});
-    fallbacks += !stays_exact(spec) && conversions.back().target.type != type;
   }
   int skipped = 0;
   for (const auto& source : sources) {
@@ -142,10 +131,6 @@ std::vector<TensorConversion> plan_tensors(const SafetensorMap& sources, const M
     ++skipped;
   }
   if (skipped > 0) log_info("skipping the next-token prediction layers from {} on", sizes.layers);
-  if (fallbacks > 0) {
-    log_warning("{} tensors are kept as F16, as their rows are not whole {} blocks", fallbacks,
-                weight_format(type).name);
-  }
   return conversions;
 }
 

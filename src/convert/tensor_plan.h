@@ -11,8 +11,8 @@ namespace ruddle {
 
 const Safetensor& required_tensor(const SafetensorMap& tensors, std::string_view name);
 
-// Fails, naming the tensor, if one is missing, misshapen or left over. `type` is that of the matrices.
+// Fails, naming the tensor, if one is missing, misshapen or left over. The targets are F32.
 std::vector<TensorConversion> plan_tensors(const SafetensorMap& sources, const ModelConfig& config,
-                                           const Hyperparameters& sizes, WeightType type);
+                                           const Hyperparameters& sizes);
 
 }  // namespace ruddle

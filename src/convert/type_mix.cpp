@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "formats/tensor_types.h"
+#include "quant/quantize.h"
 
 namespace ruddle {
 namespace {
@@ -32,7 +33,13 @@ constexpr TypeMix kMixes[] = {{"F32", kF32},
                               {"Q4_K_M", kQ4_K, kMedium},
                               {"Q4_K_S", kQ4_K, kSmall},
                               {"Q4_1", kQ4_1},
-                              {"Q4_0", kQ4_0}};
+                              {"Q4_0", kQ4_0},
+                              {"IQ4_NL", kIQ4_NL},
+                              {"IQ4_XS", kIQ4_XS},
+                              {"Q3_K_L", kQ3_K, kLarge},
+                              {"Q3_K_M", kQ3_K, kMedium},
+                              {"Q3_K_S", kQ3_K},
+                              {"Q2_K", kQ2_K}};
 constexpr int kQuantizationVersion = 2;  // Of GGUF's block layouts.
 
 bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
@@ -49,7 +56,9 @@ bool is_worth_quantizing(const GgufWriter::Tensor& tensor) {
 WeightType fitting(WeightType type, uint64_t columns) {
   const auto fits = [&] { return columns % weight_format(type).block_weights == 0; };
   if (fits()) return type;
-  type = type == kQ4_K ? kQ5_0 : type == kQ5_K ? kQ5_1 : kQ8_0;
+  static const std::map<WeightType, WeightType> kShortBlocks = {
+      {kQ2_K, kQ4_0}, {kQ3_K, kQ4_0}, {kIQ4_XS, kIQ4_NL}, {kQ4_K, kQ5_0}, {kQ5_K, kQ5_1}, {kQ6_K, kQ8_0}};
+  if (kShortBlocks.contains(type)) type = kShortBlocks.at(type);
   return fits() ? type : kF16;
 }
 
@@ -64,7 +73,8 @@ class Mixer {
     };
     layers_ = count(".block_count");
     has_eight_experts_ = count(".expert_count") == 8;
-    has_small_values_ = layers_ == 80 && count(".attention.head_count_kv") != count(".attention.head_count");
+    const int64_t kv_heads = count(".attention.head_count_kv");
+    heads_per_value_ = kv_heads > 0 ? count(".attention.head_count") / kv_heads : 1;
   }
 
   std::optional<WeightType> named_type(const std::string& name) const {
@@ -84,18 +94,51 @@ class Mixer {
     const bool is_value = has(name, "attn_v.") || has(name, "attn_kv_b.") || has(name, "attn_qkv.");
     // Beside so few and large experts, attention costs next to nothing.
     if (has_eight_experts_ && (is_value || has(name, "attn_k."))) return kQ8_0;
-    if (has_eight_experts_ && mix_.usual == kQ4_K && has(name, "attn_output.")) return kQ5_K;
-    if (!is_value && !has(name, "ffn_down")) return mix_.usual;
-
-    if (mix_.extras == kMedium && is_sensitive(layer)) return kQ6_K;
-    if (mix_.extras == kSmall && layer < (is_value ? 4 : layers_ / 8)) return kQ5_K;
-    if (is_value) return has_small_values_ && mix_.usual == kQ4_K ? kQ5_K : mix_.usual;
-    // The first layers' inputs have outliers, which weighting by importance fits better with an offset.
-    if (!options_.has_importance || layer >= layers_ / 8) return mix_.usual;
-    return mix_.usual == kQ4_0 ? kQ4_1 : mix_.usual == kQ5_0 ? kQ5_1 : mix_.usual;
+    if (has(name, "attn_output.")) return attention_output_type();
+    if (has(name, "ffn_down")) return down_type(layer);
+    if (!is_value) return mix_.usual;
+    const WeightType type = value_type(layer);
+    // In a 70B model V is an eighth of Q.
+    return layers_ == 80 && heads_per_value_ > 1 && (type == kQ3_K || type == kQ4_K) ? kQ5_K : type;
   }
 
  private:
+  bool is_non_linear() const { return mix_.usual == kIQ4_NL || mix_.usual == kIQ4_XS; }
+
+  // What the mixes of 2 and 3 bits give to all their sensitive matrices.
+  WeightType raised_type() const {
+    if (mix_.usual == kQ2_K) return kQ3_K;
+    if (mix_.usual != kQ3_K || mix_.extras == kNone) return mix_.usual;
+    return mix_.extras == kLarge ? kQ5_K : kQ4_K;
+  }
+
+  WeightType attention_output_type() const {
+    if (!has_eight_experts_) return raised_type();
+    const bool rises = mix_.usual == kQ2_K || mix_.usual == kQ3_K || mix_.usual == kQ4_K || is_non_linear();
+    return rises && mix_.extras != kLarge ? kQ5_K : mix_.usual;
+  }
+
+  WeightType value_type(int64_t layer) const {
+    if (heads_per_value_ >= 4 && mix_.usual == kQ2_K) return kQ4_K;
+    if (heads_per_value_ >= 4 && is_non_linear()) return kQ5_K;
+    return layer_type(layer, mix_.usual == kQ3_K ? 2 : 4);
+  }
+
+  WeightType down_type(int64_t layer) const {
+    // The first layers' inputs have outliers. Weighting by importance fits those better with an offset.
+    if (layer < layers_ / 8) {
+      if (!options_.has_importance && is_non_linear()) return kQ5_K;
+      if (options_.has_importance && mix_.usual == kQ4_0) return kQ4_1;
+      if (options_.has_importance && mix_.usual == kQ5_0) return kQ5_1;
+    }
+    return layer_type(layer, layers_ / (mix_.usual == kQ3_K ? 16 : 8));
+  }
+
+  WeightType layer_type(int64_t layer, int64_t early_layers) const {
+    if (mix_.extras == kMedium && mix_.usual != kQ3_K) return is_sensitive(layer) ? kQ6_K : mix_.usual;
+    return mix_.extras != kNone && layer < early_layers ? kQ5_K : raised_type();
+  }
+
   bool is_output(const std::string& name) const {
     return name == (tied_ ? "token_embd.weight" : "output.weight");
   }
@@ -110,14 +153,14 @@ class Mixer {
   bool tied_;
   int64_t layers_;
   bool has_eight_experts_;
-  bool has_small_values_;  // A 70B model, whose V is an eighth of its Q.
+  int64_t heads_per_value_;
 };
 
 }  // namespace
 
 std::optional<TypeMix> parse_type_mix(std::string_view name) {
   std::string wanted = ascii_uppercase(name);
-  if (wanted == "Q4_K" || wanted == "Q5_K") wanted += "_M";
+  if (wanted == "Q3_K" || wanted == "Q4_K" || wanted == "Q5_K") wanted += "_M";
   for (const TypeMix& mix : kMixes) {
     if (wanted == mix.name || wanted == std::to_string(*file_type_id(mix.name))) return mix;
   }
@@ -133,6 +176,7 @@ std::string type_mix_names() {
 WeightType parse_tensor_type(std::string_view name) {
   std::vector<std::string_view> names;
   for (const WeightFormat& format : weight_formats()) {
+    if (!is_encodable(format.type)) continue;
     if (format.name == ascii_uppercase(name)) return format.type;
     names.push_back(format.name);
   }

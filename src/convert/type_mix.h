@@ -13,7 +13,7 @@
 namespace ruddle {
 
 struct TypeMix {
-  enum class Extras { kNone, kSmall, kMedium };  // As in Q4_K_S and Q4_K_M.
+  enum class Extras { kNone, kSmall, kMedium, kLarge };  // As in Q4_K_S and Q4_K_M.
   std::string_view name;
   WeightType usual;
   Extras extras = Extras::kNone;

@@ -21,7 +21,7 @@ struct TensorSpec {
   enum Flags {
     kOptional = 1,
     kRotary = 2,  // Holds heads that rope turns, so conversion puts it in the family's pairing.
-    kExact = 4,   // A matrix that conversion leaves in F32.
+    kExact = 4,   // A matrix that is kept in F32.
   };
 
   // A checkpoint's tensor with an equal run of rows for each matrix of the spec, which starts at `first_row`

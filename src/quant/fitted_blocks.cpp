@@ -19,8 +19,13 @@ constexpr int kStretch = 256;
 using Codes = std::array<int, kStretch>;
 
 template <class Block>
-using GroupsOf = Groups<Block::kScaleSpan, Block::kHasOffset ? 0 : -(1 << (Block::kBits - 1)),
-                        (1 << (Block::kHasOffset ? Block::kBits : Block::kBits - 1)) - 1,
+struct CodesOf : std::conditional_t<Block::kHasOffset, Integers<0, (1 << Block::kBits) - 1>,
+                                    Integers<-(1 << (Block::kBits - 1)), (1 << (Block::kBits - 1)) - 1>> {};
+template <HasLevels Block>
+struct CodesOf<Block> : Table<typename Block::Levels> {};
+
+template <class Block>
+using GroupsOf = Groups<Block::kScaleSpan, CodesOf<Block>,
                         !Block::kHasOffset            ? Offset::kNone
                         : Block::kWeights == kStretch ? Offset::kNotPositive
                                                       : Offset::kAny>;
@@ -30,7 +35,7 @@ template <class Block>
 RUDDLE_INLINE void write_codes(const GroupsOf<Block>& groups, const Line& line, int* codes) {
   const Lanes inverse = ratio(1, line.scale);
   for (int i = 0; i < Block::kScaleSpan; ++i) {
-    const Lanes code = groups.code(i, line, inverse) + (Block::kHasOffset ? 0 : 1 << (Block::kBits - 1));
+    const Lanes code = CodesOf<Block>::stored(groups.code(i, line, inverse));
     for (int lane = 0; lane < kLanes; ++lane)
       codes[lane * Block::kScaleSpan + i] = static_cast<int>(code[lane]);
   }
@@ -75,92 +80,170 @@ RUDDLE_INLINE void encode(const float* values, const float* importance, Block* b
   }
 }
 
-RUDDLE_INLINE Line line_of(const Line& factors, float step, float minimum_step) {
-  return {factors.scale * step, -factors.offset * minimum_step};
+// In a large block, a group's line is step * factor and -minimum_step * factor, with small whole factors.
+struct Factored {
+  Half step, minimum_step;
+  std::array<int, 16> scales, minimums;
+  Codes codes;
+};
+
+template <class Block, int least_factor, int most_factor>
+class FactorFit {
+ public:
+  RUDDLE_INLINE FactorFit(const float* values, const float* importance)
+      : FactorFit(values, importance, std::make_index_sequence<kParts>()) {}
+
+  RUDDLE_INLINE Factored run() {
+    Lanes high = 0, low = 0, largest_minimum = 0;
+    for (int part = 0; part < kParts; ++part) {
+      ideal_[part] = groups_[part].best_line();
+      high = larger(high, ideal_[part].scale);
+      low = smaller(low, ideal_[part].scale);
+      largest_minimum = larger(largest_minimum, -ideal_[part].offset);
+    }
+    const float most = __builtin_reduce_max(high), least = __builtin_reduce_min(low);
+    const float step = Block::kHasOffset ? most / most_factor : (most > -least ? most : least) / least_factor;
+    Choice choice =
+        factors_for(as_stored(step), as_stored(__builtin_reduce_max(largest_minimum) / most_factor));
+    refit_steps(choice);
+
+    Factored result = {.step = to_half(choice.step), .minimum_step = to_half(choice.minimum_step)};
+    for (int part = 0; part < kParts; ++part) {
+      for (int lane = 0; lane < kLanes; ++lane) {
+        result.scales[part * kLanes + lane] = static_cast<int>(choice.factors[part].scale[lane]);
+        result.minimums[part * kLanes + lane] = static_cast<int>(choice.factors[part].offset[lane]);
+      }
+      write_codes<Block>(groups_[part], choice.line(choice.factors[part]),
+                         &result.codes[part * kPartWeights]);
+    }
+    return result;
+  }
+
+ private:
+  static constexpr int kPartWeights = kLanes * Block::kScaleSpan;
+  static constexpr int kParts = kStretch / kPartWeights;
+
+  struct Choice {
+    float step, minimum_step;
+    Line factors[kParts];
+    float error = 0;
+
+    RUDDLE_INLINE Line line(const Line& own) const { return {own.scale * step, -own.offset * minimum_step}; }
+  };
+
+  template <size_t... part>
+  RUDDLE_INLINE FactorFit(const float* values, const float* importance, std::index_sequence<part...>)
+      : groups_{{values + part * kPartWeights,
+                 importance != nullptr ? importance + part * kPartWeights : nullptr}...} {}
+
+  // The nearest factors aren't always the best.
+  RUDDLE_INLINE Choice factors_for(float step, float minimum_step) const {
+    constexpr float kChanges[][2] = {{0, 0}, {1, 1}, {-1, -1}, {0, 1}, {0, -1}, {1, 0}, {-1, 0}};
+    constexpr int kTries = !Block::kHasOffset ? 3 : Block::kBits > 2 ? 5 : 7;
+    Choice choice = {step, minimum_step};
+    for (int part = 0; part < kParts; ++part) {
+      const Lanes scale = ratio(ideal_[part].scale, step),
+                  minimum = ratio(-ideal_[part].offset, minimum_step);
+      typename GroupsOf<Block>::Best best = {.error = INFINITY};
+      for (const auto [scale_change, minimum_change] : std::span(kChanges, kTries)) {
+        const Line tried = {nearest_within(scale + scale_change, least_factor, most_factor),
+                            nearest_within(minimum + minimum_change, 0, Block::kHasOffset ? most_factor : 0)};
+        choice.factors[part] =
+            choose(groups_[part].try_line(choice.line(tried), best), tried, choice.factors[part]);
+      }
+      choice.error += sum_of(best.error);
+    }
+    return choice;
+  }
+
+  // Least squares for the steps, given the factors and the codes.
+  RUDDLE_INLINE void refit_steps(Choice& choice) const {
+    double a = 0, b = 0, c = Block::kHasOffset ? 0 : 1, x = 0, y = 0;
+    for (int part = 0; part < kParts; ++part) {
+      const Line& factors = choice.factors[part];
+      const Sums sums = groups_[part].sums(choice.line(factors));
+      a += sum_of(factors.scale * factors.scale * sums.code_squared);
+      b -= sum_of(factors.scale * factors.offset * sums.code);
+      c += sum_of(factors.offset * factors.offset * groups_[part].total_weight());
+      x += sum_of(factors.scale * sums.code_by_value);
+      y -= sum_of(factors.offset * groups_[part].total_value());
+    }
+    const double determinant = a * c - b * b;
+    if (!(determinant > 0)) return;
+    Choice refitted = choice;
+    refitted.step = as_stored(static_cast<float>((c * x - b * y) / determinant));
+    refitted.minimum_step = as_stored(static_cast<float>((a * y - b * x) / determinant));
+    refitted.error = 0;
+    for (int part = 0; part < kParts; ++part)
+      refitted.error += sum_of(groups_[part].error(refitted.line(choice.factors[part])));
+    if (refitted.error < choice.error) choice = refitted;
+  }
+
+  GroupsOf<Block> groups_[kParts];
+  Line ideal_[kParts];
+};
+
+// The inverse of two_bits_at(), for the codes' bits from `shift` on.
+RUDDLE_INLINE void pack_two_bits(const Codes& codes, int shift, uint8_t* bytes) {
+  for (int i = 0; i < kStretch; ++i)
+    bytes[i / 128 * 32 + i % 32] |= (codes[i] >> shift & 3) << (i / 32 % 4 * 2);
 }
 
-// Q4_K and Q5_K. A group's line is step * factor and -minimum_step * factor, with factors of 6 bits.
+RUDDLE_INLINE void pack_top_bits(const Codes& codes, int shift, uint8_t* bytes) {
+  for (int i = 0; i < kStretch; ++i) bytes[i % 32] |= (codes[i] >> shift) << i / 32;
+}
+
+RUDDLE_INLINE void encode(const float* values, const float* importance, BlockQ2_K* block) {
+  const Factored fit = FactorFit<BlockQ2_K, 0, 15>(values, importance).run();
+  block->step = fit.step;
+  block->minimum_step = fit.minimum_step;
+  for (int i = 0; i < 16; ++i) block->factors[i] = fit.scales[i] | fit.minimums[i] << 4;
+  pack_two_bits(fit.codes, 0, block->low);
+}
+
+RUDDLE_INLINE void encode(const float* values, const float* importance, BlockQ3_K* block) {
+  Factored fit = FactorFit<BlockQ3_K, -32, 31>(values, importance).run();
+  block->step = fit.step;
+  for (int& scale : fit.scales) scale += 32;
+  pack_nibbles(fit.scales.data(), 16, 8, block->factors);
+  for (int i = 0; i < 16; ++i) block->factors[8 + i % 4] |= (fit.scales[i] >> 4) << (i / 4 * 2);
+  pack_two_bits(fit.codes, 0, block->low);
+  pack_top_bits(fit.codes, 2, block->high);
+}
+
 template <class Block>
-  requires(Block::kWeights == kStretch && Block::kHasOffset)
+  requires requires { Block::scales.packed; }
 RUDDLE_INLINE void encode(const float* values, const float* importance, Block* block) {
-  constexpr float kMostFactor = 63;
-  const GroupsOf<Block> groups(values, importance);
-  const Line ideal = groups.best_line();
-  float step = as_stored(__builtin_reduce_max(ideal.scale) / kMostFactor);
-  float minimum_step = as_stored(__builtin_reduce_max(-ideal.offset) / kMostFactor);
-
-  // The nearest factors aren't always the best pair.
-  const Lanes scale_factor = ratio(ideal.scale, step), minimum_factor = ratio(-ideal.offset, minimum_step);
-  typename GroupsOf<Block>::Best best = {.error = INFINITY};
-  Line factors;
-  constexpr float kChanges[][2] = {{0, 0}, {1, 1}, {-1, -1}, {0, 1}, {0, -1}};
-  for (const auto [scale_change, minimum_change] : kChanges) {
-    const Line tried = {nearest_within(scale_factor + scale_change, 0, kMostFactor),
-                        nearest_within(minimum_factor + minimum_change, 0, kMostFactor)};
-    factors = choose(groups.try_line(line_of(tried, step, minimum_step), best), tried, factors);
-  }
-
-  // Least squares for the two steps, given the factors and the codes.
-  const Sums sums = groups.sums(best.line);
-  const double a = sum_of(factors.scale * factors.scale * sums.code_squared);
-  const double b = -sum_of(factors.scale * factors.offset * sums.code);
-  const double c = sum_of(factors.offset * factors.offset * groups.total_weight());
-  const double x = sum_of(factors.scale * sums.code_by_value),
-               y = -sum_of(factors.offset * groups.total_value());
-  if (const double determinant = a * c - b * b; determinant > 0) {
-    const float new_step = as_stored(static_cast<float>((c * x - b * y) / determinant));
-    const float new_minimum_step = as_stored(static_cast<float>((a * y - b * x) / determinant));
-    if (sum_of(groups.error(line_of(factors, new_step, new_minimum_step))) < sum_of(best.error)) {
-      step = new_step;
-      minimum_step = new_minimum_step;
-    }
-  }
-
-  block->scales.step = to_half(step);
-  block->scales.minimum_step = to_half(minimum_step);
+  const Factored fit = FactorFit<Block, 0, 63>(values, importance).run();
+  block->scales.step = fit.step;
+  block->scales.minimum_step = fit.minimum_step;
   uint8_t* packed = block->scales.packed;
   for (int which = 0; which < 2; ++which) {
-    const Lanes& fields = which == 0 ? factors.scale : factors.offset;
+    const auto& fields = which == 0 ? fit.scales : fit.minimums;
     for (int group = 0; group < 4; ++group) {
-      const auto first = static_cast<int>(fields[group]), second = static_cast<int>(fields[group + 4]);
-      packed[4 * which + group] = first | (second >> 4) << 6;
-      packed[8 + group] |= (second & 15) << (4 * which);
+      packed[4 * which + group] = fields[group] | (fields[group + 4] >> 4) << 6;
+      packed[8 + group] |= (fields[group + 4] & 15) << (4 * which);
     }
   }
-  Codes codes;
-  write_codes<Block>(groups, line_of(factors, step, minimum_step), codes.data());
-  pack_nibbles(codes.data(), kStretch, 32, block->low);
-  if constexpr (Block::kBits == 5) {
-    for (int i = 0; i < kStretch; ++i) block->high[i % 32] |= (codes[i] >> 4) << i / 32;
-  }
+  pack_nibbles(fit.codes.data(), kStretch, 32, block->low);
+  if constexpr (Block::kBits == 5) pack_top_bits(fit.codes, 4, block->high);
 }
 
-// Sixteen groups, whose scales are step * a signed byte.
 RUDDLE_INLINE void encode(const float* values, const float* importance, BlockQ6_K* block) {
-  constexpr int kHalf = kStretch / 2;
-  const GroupsOf<BlockQ6_K> halves[] = {
-      {values, importance}, {values + kHalf, importance != nullptr ? importance + kHalf : nullptr}};
-  const Lanes ideal[] = {halves[0].best_line().scale, halves[1].best_line().scale};
-  const float high = __builtin_reduce_max(larger(ideal[0], ideal[1]));
-  const float low = __builtin_reduce_min(smaller(ideal[0], ideal[1]));
-  const float step = as_stored((high > -low ? high : low) / -128);
-  block->step = to_half(step);
+  const Factored fit = FactorFit<BlockQ6_K, -128, 127>(values, importance).run();
+  block->step = fit.step;
+  std::ranges::copy(fit.scales, block->scales);
+  pack_nibbles(fit.codes.data(), kStretch, 64, block->low);
+  pack_two_bits(fit.codes, 4, block->high);
+}
 
-  Codes codes;
-  for (int half = 0; half < 2; ++half) {
-    GroupsOf<BlockQ6_K>::Best best = {.error = INFINITY};
-    Lanes factors = 0;
-    for (const float change : {0.0F, -1.0F, 1.0F}) {
-      const Lanes tried = nearest_within(ratio(ideal[half], step) + change, -128, 127);
-      factors = halves[half].try_line({tried * step}, best) ? tried : factors;
-    }
-    for (int lane = 0; lane < kLanes; ++lane)
-      block->scales[half * kLanes + lane] = static_cast<int8_t>(factors[lane]);
-    write_codes<BlockQ6_K>(halves[half], best.line, &codes[half * kHalf]);
-  }
-  pack_nibbles(codes.data(), kStretch, 64, block->low);
-  for (int i = 0; i < kStretch; ++i)
-    block->high[i / 128 * 32 + i % 32] |= (codes[i] >> 4) << (i / 32 % 4 * 2);
+RUDDLE_INLINE void encode(const float* values, const float* importance, BlockIQ4_XS* block) {
+  Factored fit = FactorFit<BlockIQ4_XS, -32, 31>(values, importance).run();
+  block->step = fit.step;
+  for (int& scale : fit.scales) scale += 32;
+  pack_nibbles(fit.scales.data(), 8, 1, block->low_factors);
+  for (int i = 0; i < 8; ++i) block->high_factors |= (fit.scales[i] >> 4) << (2 * i);
+  pack_nibbles(fit.codes.data(), kStretch, 16, block->low);
 }
 
 template <class Block>
@@ -197,8 +280,8 @@ template <class Block>
 void encode_fitted(WeightType type, std::span<const float> values, std::span<const float> importance,
                    std::byte* blocks) {
   visit_format(type, [&]<class Block>() {
-    RUDDLE_INVARIANT(Block::kBits < 8);
-    if constexpr (Block::kBits < 8) {
+    RUDDLE_INVARIANT(kIsFitted<Block>);
+    if constexpr (kIsFitted<Block>) {
 #ifdef __x86_64__
       static const bool kHasAvx2 = cpu_features().avx2;
       if (kHasAvx2) return encode_with_avx2<Block>(values, importance, blocks);

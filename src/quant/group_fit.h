@@ -38,7 +38,40 @@ struct Sums {
 
 enum class Offset { kNone, kAny, kNotPositive };
 
-template <int size, int least_code, int most_code, Offset offset_kind>
+template <int least, int most>
+struct Integers {
+  static constexpr float kLeast = least, kMost = most;
+  // Where a group's peak is tried, around the end that has one more code.
+  static constexpr float kPeakStep = least > -16 ? 0.2F : 0.4F;
+  static constexpr bool kTriesBothEnds = least > -8;
+  RUDDLE_INLINE static Lanes nearest(const Lanes& x) { return nearest_within(x, least, most); }
+  RUDDLE_INLINE static Lanes stored(const Lanes& code) { return code - kLeast; }
+};
+
+// Sixteen rising levels.
+template <class Levels>
+struct Table {
+  static constexpr float kLeast = Levels::kValues[0], kMost = Levels::kValues[15];
+  static constexpr float kPeakStep = 3.5F;
+  static constexpr bool kTriesBothEnds = true;
+  RUDDLE_INLINE static Lanes nearest(const Lanes& x) {
+    return pick(x, [](int i) { return Levels::kValues[i]; });
+  }
+  RUDDLE_INLINE static Lanes stored(const Lanes& code) {
+    return pick(code, [](int i) { return i; });
+  }
+
+ private:
+  RUDDLE_INLINE static Lanes pick(const Lanes& x, const auto& result) {
+    Lanes picked = result(0);
+#pragma unroll
+    for (int i = 1; i < 16; ++i)
+      picked = x > 0.5F * (Levels::kValues[i - 1] + Levels::kValues[i]) ? Lanes(result(i)) : picked;
+    return picked;
+  }
+};
+
+template <int size, class Codes, Offset offset_kind>
 class Groups {
  public:
   // Both are [kLanes][size]. Without `importance`, all columns matter alike.
@@ -60,7 +93,7 @@ class Groups {
   }
 
   RUDDLE_INLINE Lanes code(int i, const Line& line, const Lanes& inverse_scale) const {
-    return nearest_within((values_[i] - line.offset) * inverse_scale, least_code, most_code);
+    return Codes::nearest((values_[i] - line.offset) * inverse_scale);
   }
 
   RUDDLE_INLINE Sums sums(const Line& line) const {
@@ -95,15 +128,18 @@ class Groups {
     if (offset_kind == Offset::kNotPositive) low = smaller(low, 0);
     Best best = {.error = __builtin_inff()};
     if constexpr (offset_kind == Offset::kNone) {
-      // The peak takes the end that has one more code.
       const Lanes peak = high > -low ? high : low;
-      constexpr float kStep = least_code > -16 ? 0.2F : 0.4F;
-      for (int step = -4; step <= 6; ++step) try_refit({peak / (least_code + kStep * step)}, best);
+      for (int step = -4; step <= 6; ++step)
+        try_refit({peak / (Codes::kLeast + Codes::kPeakStep * step)}, best);
+      if constexpr (Codes::kTriesBothEnds) {
+        for (int step = -3; step <= 4; ++step)
+          try_refit({peak / (Codes::kMost + Codes::kPeakStep * step)}, best);
+      }
     } else {
-      const Lanes unit = (high - low) / most_code;
+      const Lanes unit = (high - low) / Codes::kMost;
       for (const float below : {0.0F, -0.35F, 0.35F}) {
         for (const float above : {0.0F, -0.35F, 0.35F})
-          try_refit({unit * (1 - (below + above) / most_code), low + unit * below}, best);
+          try_refit({unit * (1 - (below + above) / Codes::kMost), low + unit * below}, best);
       }
     }
     try_refit(best.line, best);

@@ -1,7 +1,6 @@
 #include "quant/quantize.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -38,10 +37,8 @@ concept Encodable = requires(const float* values, Block block) { encode(values, 
 
 }  // namespace
 
-std::span<const WeightType> encodable_types() {
-  static constexpr std::array kTypes = {WeightType::kF32, WeightType::kF16, WeightType::kBF16,
-                                        WeightType::kQ8_0};
-  return kTypes;
+bool is_encodable(WeightType type) {
+  return visit_format(type, []<class Block>() { return Encodable<Block> || kIsFitted<Block>; });
 }
 
 float largest_encodable(WeightType type) {

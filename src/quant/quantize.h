@@ -8,7 +8,7 @@
 
 namespace ruddle {
 
-std::span<const WeightType> encodable_types();
+bool is_encodable(WeightType type);
 
 // The largest magnitude that `type` holds without becoming infinite.
 float largest_encodable(WeightType type);

@@ -8,10 +8,13 @@
 namespace ruddle {
 namespace {
 
+template <class Block>
+constexpr WeightFormat format_of(WeightType type, std::string_view name) {
+  return {type, name, Block::kWeights, sizeof(Block), Block::kQuantized, Block::kScaleSpan};
+}
+
 constexpr std::array kFormats = {
-#define RUDDLE_ROW(name, id)                                                           \
-  WeightFormat{WeightType::k##name, #name, Block##name::kWeights, sizeof(Block##name), \
-               Block##name::kQuantized},
+#define RUDDLE_ROW(name, id) format_of<Block##name>(WeightType::k##name, #name),
     RUDDLE_WEIGHT_FORMATS(RUDDLE_ROW)
 #undef RUDDLE_ROW
 };

@@ -17,6 +17,7 @@ struct WeightFormat {
   int block_weights;
   int block_bytes;
   bool quantized;
+  int scale_span;  // Weights that share a scale.
 };
 
 std::span<const WeightFormat> weight_formats();

@@ -30,8 +30,7 @@ bool opens(const Path& path) {
 }  // namespace
 
 Path cached_conversion(const Path& source, const Path& cache_folder, const ConvertOptions& options) {
-  const std::string stem =
-      options.type ? fmt::format("model-{}", weight_format(*options.type).name) : "model";
+  const std::string stem = options.mix ? fmt::format("model-{}", options.mix->name) : "model";
   Path output = cache_folder / (stem + ".gguf");
   const Path manifest_path = cache_folder / (stem + ".json");
   const Manifest manifest = describe_source(source, options.name);

@@ -85,8 +85,7 @@ std::vector<FileRecord> select_model(const HubName& name, const std::vector<File
   for (const FileRecord& file : files) paths.push_back(file.path);
   const Names models = gguf_models_among(paths);
   const Names matches = name.quant.empty() ? default_models(models) : models_with(models, name.quant);
-  if (holds_checkpoint(files) &&
-      (name.quant.empty() || (matches.empty() && parse_conversion_type(name.quant)))) {
+  if (holds_checkpoint(files) && (name.quant.empty() || (matches.empty() && parse_type_mix(name.quant)))) {
     return select_checkpoint(name, files);
   }
   if (matches.size() == 1) return shards_of(matches.front(), files);
@@ -94,7 +93,7 @@ std::vector<FileRecord> select_model(const HubName& name, const std::vector<File
     fail(
         "{} has no {} file, and its weights convert only to {}; use one of those, or a repository of GGUF "
         "files",
-        name.repository, name.quant, conversion_type_names());
+        name.repository, name.quant, type_mix_names());
   }
   if (models.empty()) {
     fail("{} holds no GGUF file, nor a config.json with safetensors; name a repository that does",

@@ -112,9 +112,8 @@ class RemoteModel {
   MappedFile blank_conversion() const {
     ModelConfig config = parse_model_config(fetch_json("config.json"));
     const Safetensors checkpoint(headers_of(weight_files(), safetensors_header_size));
-    const GgufLayout layout =
-        converted_layout(std::move(config), checkpoint,
-                         {.type = parse_conversion_type(name_.quant), .name = name_.short_name()});
+    const GgufLayout layout = converted_layout(
+        std::move(config), checkpoint, {.mix = parse_type_mix(name_.quant), .name = name_.short_name()});
     MappedFile blank =
         MappedFile::blank(fmt::format("{}{}", HubName::kPrefix, name_.repository), layout.file_bytes);
     blank.fill_blank(0, bytes_of(layout.header));

@@ -37,7 +37,7 @@ Path resolve_from_hub(const HubName& name) {
   const LocalCopy copy = fetch_from_hub(name, Wanted::kModel);
   if (copy.files.front().path.ends_with(".gguf")) return copy.folder / copy.files.front().path;
   return cached_conversion(copy.folder, repository_folder(name) / "converted",
-                           {.type = parse_conversion_type(name.quant), .name = name.short_name()});
+                           {.mix = parse_type_mix(name.quant), .name = name.short_name()});
 }
 
 }  // namespace

@@ -21,7 +21,12 @@ SCALE_OFFSETS = {
     Type.Q4_K: [0, 2],
     Type.Q5_K: [0, 2],
     Type.Q6_K: [208],
+    Type.Q2_K: [80, 82],
+    Type.Q3_K: [108],
+    Type.IQ1_M: [],
+    Type.MXFP4: [],
 }
+SCALE_OFFSETS |= {kind: [0] for kind in Type if kind.name.startswith("IQ") and kind != Type.IQ1_M}
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +53,10 @@ def random_blocks(kind, shape, rng):
     for offset in SCALE_OFFSETS.get(kind, []):
         scales = rng.normal(0, 0.03 / weights, (*blocks.shape[:2], 1)).astype(np.float16)
         blocks[..., offset : offset + 2] = scales.view(np.uint8)
+    if kind == Type.IQ1_M:
+        blocks[..., -1] &= 0x9F  # The top nibble of its scale.
+    if kind == Type.MXFP4:
+        blocks[..., 0] %= 122
     return blocks.reshape(shape[0], -1)
 
 
@@ -105,10 +114,10 @@ def test_a_cut_file_is_refused_with_its_sizes(ruddle, whole, tmp_path, kept):
 
 
 def test_a_type_that_does_not_run_is_named_and_can_be_inspected(ruddle, whole, tmp_path):
-    blocks = random_blocks(Type.IQ2_XS, (256, 256), np.random.default_rng(0))
-    tensors = {**read_tensors(whole), "blk.0.ffn_up.weight": (blocks, Type.IQ2_XS)}
+    blocks = random_blocks(Type.TQ2_0, (256, 256), np.random.default_rng(0))
+    tensors = {**read_tensors(whole), "blk.0.ffn_up.weight": (blocks, Type.TQ2_0)}
     path = rewrite(whole, tmp_path / "iq.gguf", tensors)
-    assert "blk.0.ffn_up.weight has type IQ2_XS" in ruddle.error("run", path, "-p", "Hi")
+    assert "blk.0.ffn_up.weight has type TQ2_0" in ruddle.error("run", path, "-p", "Hi")
     assert "2.31 bits each" in ruddle("inspect", path, "--tensors").stdout
 
 

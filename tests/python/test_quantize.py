@@ -11,20 +11,8 @@ from random_llama import VOCABULARY_SIZE
 
 F32 = gguf.GGMLQuantizationType.F32
 WIDTH, LAYERS = 256, 8
-MIXES = [
-    "F16",
-    "BF16",
-    "Q8_0",
-    "Q6_K",
-    "Q5_K_M",
-    "Q5_K_S",
-    "Q5_1",
-    "Q5_0",
-    "Q4_K_M",
-    "Q4_K_S",
-    "Q4_1",
-    "Q4_0",
-]
+MIXES = ["F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1"]
+MIXES += ["Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"]
 
 
 def normal(*shape):
@@ -81,7 +69,7 @@ def write_importance(path, sums):
 def test_each_mix_decodes_close_to_its_source_and_runs(ruddle, source, tmp_path, mix):
     path = tmp_path / "out.gguf"
     log = ruddle("quantize", source, path, mix.lower()).stderr
-    bits = 8 if "F16" in mix else int(mix[1])
+    bits = 8 if "F16" in mix else int(mix.lstrip("IQ")[0])
     assert error_of(path, source) < 1.6 / 2**bits
     assert gguf.LlamaFileType(read_metadata(path)["general.file_type"]).name == f"MOSTLY_{mix}"
     tensors = gguf.GGUFReader(path).tensors

@@ -22,7 +22,7 @@ struct InstructionSet {
 // As measured: each span's products are stored and scaled, which eats the gain with few rows or short spans.
 bool tiles_pay(const cpu::WeightTile& tile, const cpu::ProjectionInput& input) {
   constexpr int kLeastRows = 64;
-  return input.rows >= kLeastRows && tile.type != WeightType::kQ6_K;
+  return input.rows >= kLeastRows && weight_format(tile.type).scale_span >= cpu::kGroup;
 }
 
 const cpu::Kernels& amx_kernels() {

@@ -105,13 +105,14 @@ void PartProjector::launch(const HeadProjection& projection, int tokens) const {
 // A row that fits in shared memory has fewer units than its block has threads.
 bool PartProjector::fits_matvec(const Parts& parts, int summed_picks) const {
   return weight_format(parts.matrix.type).quantized &&
-         matvec_shape(gpu_, parts.matrix.units * summed_picks, kAddressBytes).has_value();
+         matvec_shape(gpu_, parts.matrix.units * summed_picks, kAddressBytes + grid_bytes(parts.matrix.type))
+             .has_value();
 }
 
 void PartProjector::launch_matvec(PartMatvecArguments arguments, int tokens, int picks) const {
   const Matrix& matrix = arguments.parts.matrix;
-  const MatvecShape shape =
-      *matvec_shape(gpu_, matrix.units * std::max(arguments.summed_picks, 1), kAddressBytes);
+  const MatvecShape shape = *matvec_shape(gpu_, matrix.units * std::max(arguments.summed_picks, 1),
+                                          kAddressBytes + grid_bytes(matrix.type));
   arguments.part_units = Divisor::of(matrix.units);
   arguments.rounds = shape.rounds;
   // Only as many blocks as run at once, so that each quantizes the input once for many tiles.

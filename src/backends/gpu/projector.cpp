@@ -27,7 +27,9 @@ void Projector::launch(const Projection& projection, int tokens) const {
 // False, with nothing launched, for what the kernel doesn't take: float weights, or a very long input.
 bool Projector::launch_matvec(const Projection& projection, int tokens) const {
   const std::vector<Matrix>& matrices = projection.matrices;
-  const std::optional<MatvecShape> shape = matvec_shape(gpu_, matrices[0].units);
+  int largest_grid = 0;
+  for (const Matrix& matrix : matrices) largest_grid = std::max(largest_grid, grid_bytes(matrix.type));
+  const std::optional<MatvecShape> shape = matvec_shape(gpu_, matrices[0].units, largest_grid);
   const auto is_quantized = [](const Matrix& matrix) { return weight_format(matrix.type).quantized; };
   if (matrices.size() > kMatvecSegments || !shape || !std::ranges::all_of(matrices, is_quantized))
     return false;

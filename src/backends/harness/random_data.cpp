@@ -10,10 +10,20 @@ namespace ruddle::harness {
 namespace {
 
 constexpr float kUniformWidth = 3.46F;  // Of a uniform distribution with deviation 1.
+constexpr int kSampleStride = 17;       // Meets each scale of a block once.
 
 void set_value(float& stored, float value) { stored = value; }
 void set_value(Half& stored, float value) { stored = to_half(value); }
 void set_value(BFloat16& stored, float value) { stored = to_bfloat16(value); }
+
+template <class Block>
+void set_step(Block& block, float step) {
+  block.step = to_half(step);
+}
+void set_step(BlockIQ1_M& block, float step) {
+  for (int i = 0; i < 4; ++i)
+    block.factors[i] = (block.factors[i] & 0xFFF) | (to_half(step).bits >> (4 * i)) << 12;
+}
 
 // Replaces a block's floating-point fields, where random bits could be NaN or absurdly large.
 template <class Block>
@@ -25,7 +35,20 @@ void set_floats(Block& block, float deviation, RandomData& random) {
     const float step = range / (1 << Block::kBits);
     const float centre = range * random.uniform(0.4F, 0.6F);
     const float sign = random.below(2) == 0 ? 1 : -1;
-    if constexpr (requires { block.scales.minimum_step; }) {
+    if constexpr (std::is_same_v<Block, BlockMXFP4>) {
+      block.exponent = static_cast<uint8_t>(128 + std::lround(std::log2(range / 20)));
+    } else if constexpr (HasGrid<Block> || std::is_same_v<Block, BlockIQ4_XS> ||
+                         std::is_same_v<Block, BlockQ3_K>) {
+      set_step(block, 1);
+      float squares = 0;
+      for (int i = 0; i < Block::kWeights; i += kSampleStride)
+        squares += weight_at(block, i) * weight_at(block, i);
+      set_step(block,
+               sign * range / kUniformWidth / std::sqrt(1 + squares * kSampleStride / Block::kWeights));
+    } else if constexpr (std::is_same_v<Block, BlockQ2_K>) {
+      block.step = to_half(step / 8);
+      block.minimum_step = to_half(centre / 10);
+    } else if constexpr (requires { block.scales.minimum_step; }) {
       block.scales.step = to_half(step / 48);
       block.scales.minimum_step = to_half(centre / 48);
     } else if constexpr (requires { block.scales; }) {

@@ -79,7 +79,8 @@ TEST_P(FittedBlocks, SpendTheirPrecisionOnWhatIsImportant) {
 INSTANTIATE_TEST_SUITE_P(Quantize, FittedBlocks,
                          testing::Values(Fitted{kQ4_0, 4}, Fitted{kQ4_1, 4}, Fitted{kQ5_0, 5},
                                          Fitted{kQ5_1, 5}, Fitted{kQ4_K, 4}, Fitted{kQ5_K, 5},
-                                         Fitted{kQ6_K, 6}));
+                                         Fitted{kQ6_K, 6}, Fitted{kQ2_K, 2}, Fitted{kQ3_K, 3},
+                                         Fitted{kIQ4_NL, 4}, Fitted{kIQ4_XS, 4}));
 
 }  // namespace
 }  // namespace ruddle

@@ -1,7 +1,7 @@
 // Products for a few rows, which wait on memory. Vectors run along a weight's row, so the tile is read once,
 // in order of address.
 #include "backends/cpu/kernels/declarations.h"
-#include "backends/cpu/kernels/unpack.h"
+#include "backends/cpu/kernels/unpack_tables.h"
 
 namespace ruddle::cpu::RUDDLE_ISA {
 namespace {
@@ -44,8 +44,7 @@ RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input
                                RowSum (&sums)[rows]) {
   const auto weights = unpack_scales(blocks);
   Words codes[kStretchVectors];
-  unroll<kStretchVectors>([&](auto index)
-                              RUDDLE_INLINE_LAMBDA { codes[index] = unpack_codes(blocks, index); });
+  unpack_all_codes(blocks, codes);
 
 #pragma unroll
   for (int row = 0; row < rows; ++row) {
@@ -111,7 +110,7 @@ RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input
 template <class Block, int rows>
 [[gnu::noinline]] void multiply_rows(const WeightTile& tile, const ProjectionInput input, float* products) {
   // Long rows of activations outgrow the L1 cache, so where registers allow, two channels share each load.
-  constexpr int kTogether = rows <= kLanes / 8 ? 2 : 1;
+  constexpr int kTogether = rows <= kLanes / 8 && !HasGrid<Block> ? 2 : 1;
   constexpr int kBytes = kStretchBytes<Block>;
   const int stretches = ceil_div(tile.columns, kStretchOf<Block>);
   const size_t far_ahead = kFarAhead + (kTogether - 1) * tile.row_bytes;

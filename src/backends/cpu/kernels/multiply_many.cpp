@@ -2,6 +2,7 @@
 // panels, where each lane is a channel. A register tile then multiplies them by broadcast activations.
 #include "backends/cpu/kernels/declarations.h"
 #include "backends/cpu/kernels/panels.h"
+#include "backends/cpu/kernels/unpack_tables.h"
 
 namespace ruddle::cpu::RUDDLE_ISA {
 namespace {
@@ -9,8 +10,7 @@ namespace {
 template <class Block>
 RUDDLE_INLINE void unpack_stretch(const Block* blocks, Words* words) {
   if constexpr (Block::kQuantized) {
-    unroll<kStretchVectors>([&](auto index)
-                                RUDDLE_INLINE_LAMBDA { words[index] = unpack_codes(blocks, index); });
+    unpack_all_codes(blocks, words);
     const auto [scales, offsets] = unpack_scales(blocks);
     store(words + kStretchVectors, join(scales, offsets));
   } else {
@@ -138,6 +138,13 @@ template <class Block>
   });
 }
 
+// All that a panel's product needs to know of a format, so that formats share its code.
+template <class Block, bool quantized = Block::kQuantized>
+struct Unpacked
+    : std::type_identity<QuantizedShape<kStretch, max(Block::kBits, 4), Block::kScaleSpan, true>> {};
+template <class Block>
+struct Unpacked<Block, false> : std::type_identity<BlockF32> {};
+
 template <class Block>
 void multiply_tile(const WeightTile& tile, const ProjectionInput& input, PanelStretch<Block>* panels,
                    float* products) {
@@ -149,8 +156,9 @@ void multiply_tile(const WeightTile& tile, const ProjectionInput& input, PanelSt
     pack_tile<Block>(tile, first_column, columns, panels);
     for (int row = 0; row < input.rows; row += kTileRows<Block>) {
       for (int panel = 0; panel < panel_count; ++panel) {
-        multiply_panel<Block>(panels + panel * kStretches, rows_of(input, row, kTileRows<Block>),
-                              first_column, columns, products + row * kTileChannels + panel * kPanelChannels);
+        multiply_panel<typename Unpacked<Block>::type>(
+            panels + panel * kStretches, rows_of(input, row, kTileRows<Block>), first_column, columns,
+            products + row * kTileChannels + panel * kPanelChannels);
       }
     }
   }

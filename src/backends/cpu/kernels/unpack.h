@@ -21,7 +21,11 @@ inline constexpr int kStretchScales = kStretch / Block::kScaleSpan;
 
 // Q4_K and Q5_K keep a pair of groups in the low and high nibbles of 32 bytes.
 template <class Block>
-concept HasGroupPairs = Block::kWeights == kStretch && Block::kHasOffset;
+concept HasGroupPairs = std::is_same_v<Block, BlockQ4_K> || std::is_same_v<Block, BlockQ5_K>;
+
+// In a format without an offset, the unpacked code that stands for 0.
+template <class Block>
+inline constexpr int kZeroCode = Block::kBits == 8 ? kByteZero : 1 << (Block::kBits - 1);
 
 // A row's last stretch may run on into the next row, whose weights then meet zeros. Only where it would
 // leave the tensor is it copied.
@@ -70,15 +74,27 @@ RUDDLE_INLINE Words bit_field(int index, const Address& address, const Shift& sh
   return (bytes >> shifts) & (((1 << bits) - 1) * kEachByte);
 }
 
-template <class Block>
-  requires(Block::kWeights == kGroup && Block::kBits < 8)
-RUDDLE_INLINE Words unpack_codes(const Block* blocks, int index) {
+// A group's nibbles are in the 16 bytes at address(group): the low ones, then the high ones.
+template <class Address>
+RUDDLE_INLINE Words split_nibbles(int index, const Address& address) {
   const Words bytes = for_groups(index, [&](int group) {
-    const auto low = load<Vector<uint32_t, 4>>(blocks[group].low);
+    const auto low = load<Vector<uint32_t, 4>>(address(group));
     return join(low, low);
   });
   const Words shifts = for_groups(index, [](int) { return GroupWords{0, 0, 0, 0, 4, 4, 4, 4}; });
-  Words codes = (bytes >> shifts) & (15 * kEachByte);
+  return (bytes >> shifts) & (15 * kEachByte);
+}
+
+// As two_bits_at().
+RUDDLE_INLINE Words two_bit_fields(const uint8_t* bytes, int index) {
+  return bit_field<2>(
+      index, [&](int group) { return bytes + group / 4 * kGroup; }, [](int group) { return group % 4 * 2; });
+}
+
+template <class Block>
+  requires(Block::kWeights == kGroup && Block::kBits < 8 && !HasLevels<Block>)
+RUDDLE_INLINE Words unpack_codes(const Block* blocks, int index) {
+  Words codes = split_nibbles(index, [&](int group) { return blocks[group].low; });
   if constexpr (Block::kBits == 5) {
     uint64_t high = 0;
     for (int i = 0; i < kVectorGroups; ++i) {
@@ -92,6 +108,15 @@ RUDDLE_INLINE Words unpack_codes(const Block* blocks, int index) {
 RUDDLE_INLINE Words unpack_codes(const BlockQ8_0* blocks, int index) {
   const Words codes = for_groups(index, [&](int group) { return load<GroupWords>(blocks[group].codes); });
   return codes ^ (kByteZero * kEachByte);
+}
+
+RUDDLE_INLINE Words unpack_codes(const BlockQ2_K* block, int index) {
+  return two_bit_fields(block->low, index);
+}
+
+RUDDLE_INLINE Words unpack_codes(const BlockQ3_K* block, int index) {
+  return two_bit_fields(block->low, index) |
+         bit_field<1>(index, [&](int) { return block->high; }, [](int group) { return group; }) << 2;
 }
 
 template <class Block>
@@ -132,10 +157,7 @@ RUDDLE_INLINE Words unpack_half_groups(const Block* block, int first_pair) {
 RUDDLE_INLINE Words unpack_codes(const BlockQ6_K* block, int index) {
   const int first = index * kVectorGroups;
   const Words low = load<Words>(block->low + (first / 4 * 2 + first % 2) * kGroup) >> (first / 2 % 2 * 4);
-  const Words high = bit_field<2>(
-      index, [&](int group) { return block->high + group / 4 * kGroup; },
-      [](int group) { return group % 4 * 2; });
-  return (low & (15 * kEachByte)) | high << 4;
+  return (low & (15 * kEachByte)) | two_bit_fields(block->high, index) << 4;
 }
 
 template <int count>
@@ -143,6 +165,11 @@ struct StretchScales {
   Vector<float, count> scales;
   Vector<float, count> offsets;
 };
+
+template <class Block, int count>
+RUDDLE_INLINE StretchScales<count> around_zero(Vector<float, count> scales) {
+  return {scales, scales * static_cast<float>(-kZeroCode<Block>)};
+}
 
 template <class Block>
   requires(Block::kWeights == kGroup)
@@ -157,8 +184,7 @@ RUDDLE_INLINE StretchScales<kStretchGroups> unpack_scales(const Block* blocks) {
   if constexpr (Block::kHasOffset) {
     return {scales, gather(&Block::minimum)};
   } else {
-    constexpr float kZero = Block::kBits == 8 ? kByteZero : 1 << (Block::kBits - 1);
-    return {scales, scales * -kZero};
+    return around_zero<Block>(scales);
   }
 }
 
@@ -174,9 +200,23 @@ RUDDLE_INLINE StretchScales<kStretchGroups> unpack_scales(const Block* block) {
   return {fields.lo * steps.x, fields.hi * -steps.y};
 }
 
+RUDDLE_INLINE StretchScales<2 * kStretchGroups> unpack_scales(const BlockQ2_K* block) {
+  const auto factors =
+      __builtin_convertvector(load<Vector<uint8_t, 16>>(block->factors), Vector<int32_t, 16>);
+  return {to_floats(factors & 15) * to_float(block->step),
+          to_floats(factors >> 4) * -to_float(block->minimum_step)};
+}
+
+RUDDLE_INLINE StretchScales<2 * kStretchGroups> unpack_scales(const BlockQ3_K* block) {
+  using Quad = Vector<uint32_t, 4>;
+  const Quad low = (load<Vector<uint32_t, 2>>(block->factors).xyxy >> Quad{0, 0, 4, 4}) & (15 * kEachByte);
+  const Quad high = (Quad(load<uint32_t>(block->factors + 8)) >> Quad{0, 2, 4, 6}) & (3 * kEachByte);
+  return around_zero<BlockQ3_K>((to_floats(as<Vector<int8_t, 16>>(low | high << 4)) - 32) *
+                                to_float(block->step));
+}
+
 RUDDLE_INLINE StretchScales<2 * kStretchGroups> unpack_scales(const BlockQ6_K* block) {
-  const auto scales = to_floats(load<Vector<int8_t, 16>>(block->scales)) * to_float(block->step);
-  return {scales, scales * -32};
+  return around_zero<BlockQ6_K>(to_floats(load<Vector<int8_t, 16>>(block->scales)) * to_float(block->step));
 }
 
 // The activations' sums that go with a format's offsets.

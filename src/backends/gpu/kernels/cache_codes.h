@@ -23,15 +23,9 @@ inline constexpr int kItemPairs = kItemChannels / 2;
 inline constexpr int kLevelBias = 9;
 inline constexpr Word kEachNibble = 0x11111111;
 
-// The levels of eight codes, of up to three bits or of up to four.
+// The levels of eight codes of up to three bits.
 RUDDLE_INLINE Word2 narrow_levels(const CachedSide& side, Word codes) {
   return look_up_nibbles(side.levels[0], side.levels[1], codes & 7 * kEachNibble);
-}
-
-RUDDLE_INLINE Word2 wide_levels(const CachedSide& side, Word codes) {
-  const Word2 upper = look_up_nibbles(side.levels[2], side.levels[3], codes & 7 * kEachNibble);
-  const Word2 is_upper = look_up_nibbles(0xFF00, 0, codes >> 3 & kEachNibble);
-  return (upper & is_upper) | (narrow_levels(side, codes) & ~is_upper);
 }
 
 // word(i) gives the item's words.
@@ -44,7 +38,7 @@ RUDDLE_INLINE Word2 levels_of_pair(const CachedSide& side, Words word, int pair)
         (word(0) >> 3 & kEachNibble) | (word(1) >> 2 & 2 * kEachNibble) | (word(2) >> 1 & 4 * kEachNibble);
     return narrow_levels(side, pair < 3 ? word(pair) : spread);
   } else if constexpr (bits == 4) {
-    return wide_levels(side, word(pair));
+    return look_up_sixteen(side.levels, word(pair));
   } else {
     return {word(2 * pair), word(2 * pair + 1)};
   }

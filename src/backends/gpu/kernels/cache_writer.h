@@ -142,7 +142,7 @@ class CacheWriter {
       const Word neighbours = shuffle_xor<1>(codes);
       if (!is_real) return;
       item_of(channel).set_codes(side_.bits, codes, neighbours);
-      const Word2 levels = wide_levels(side_, codes | neighbours << 16) ^ 0x80808080;
+      const Word2 levels = look_up_sixteen(side_.levels, codes | neighbours << 16) ^ 0x80808080;
       level_squares = dot4(levels[0], levels[0], dot4(levels[1], levels[1], level_squares));
     });
     // Both lanes of an item have counted all of it.

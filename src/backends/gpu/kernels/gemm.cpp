@@ -128,11 +128,10 @@ class Gemm {
     GroupScale scales[kRowTiles][Tile::kLaneRows];
     for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
       const Fragment& fragment = weights.of[tile][i];
-      scales[tile][i] = fragment.scales.of(fragment.chunk, group);
+      scales[tile][i] = fragment.scale_of(group);
       RUDDLE_UNROLL
       for (int quad = 0; quad < Tile::kLaneQuads; ++quad) {
-        rows[tile].quads[i][quad] = {fragment.codes.bytes(quad, group, 0),
-                                     fragment.codes.bytes(quad, group, 1)};
+        rows[tile].quads[i][quad] = {fragment.bytes(quad, group, 0), fragment.bytes(quad, group, 1)};
       }
     });
     RUDDLE_UNROLL
@@ -157,6 +156,15 @@ class Gemm {
                                                 int group, const char* staged_tile) {
     Tile::Sums<int> products[kRowTiles];
     Tile::byte_products<part>(products, rows, staged_tile + group * kOperandBytes);
+    constexpr bool kAddsExcess = kHasHalfOffsets<Block> && part == GroupPart::kFirstHalf;
+    Tile::Sums<int> input_sums[1];
+    if constexpr (kAddsExcess) {
+      Tile::Rows ones[1];
+      for (auto& quads : ones[0].quads) {
+        for (Word2& quad : quads) quad = 0x01010101;
+      }
+      Tile::byte_products<part>(input_sums, ones, staged_tile + group * kOperandBytes);
+    }
     const auto* inputs =
         reinterpret_cast<const ActivationScale*>(staged_tile + kChunkGroups * kOperandBytes) +
         group * kTileSize + Tile::first_column();
@@ -169,7 +177,12 @@ class Gemm {
         const float step = scale.of_half[part == GroupPart::kSecondHalf] * Format::kCodePerByte;
         float sum = sums[tile].of_row[i][column];
         sum += static_cast<float>(products[tile].of_row[i][column]) * step * input.step;
-        if constexpr (Block::kHasOffset) sum += scale.offset * input.sum;
+        if constexpr (kAddsExcess) {
+          sum +=
+              first_half_excess(scale) * (static_cast<float>(input_sums[0].of_row[i][column]) * input.step);
+        } else if constexpr (Block::kHasOffset) {
+          sum += scale.offsets[1] * input.sum;
+        }
         sums[tile].of_row[i][column] = sum;
       });
     }

@@ -13,7 +13,7 @@ inline constexpr int kTileSize = 16;  // Rows, tokens or keys in a tile.
 inline constexpr int kOperandBytes = 512;
 
 // Weights are [tile of 16 rows][unit of 256 columns][plane][row][16 bytes], so that neighbouring lanes read
-// neighbouring rows with aligned 16-byte loads. A unit's planes are its header, then its two chunks.
+// neighbouring rows with aligned 16-byte loads. A unit's planes are its header and its two chunks.
 inline constexpr int kGroupWeights = 32;   // Share a scale, or two.
 inline constexpr int kChunkWeights = 128;  // One turn of a matrix product's main loop.
 inline constexpr int kUnitWeights = 256;
@@ -25,6 +25,16 @@ inline constexpr int kUnitRowBytes = sizeof(Block) * (kUnitWeights / Block::kWei
 
 RUDDLE_INLINE int unit_bytes(WeightType type) {
   return visit_format(type, []<class Block>() { return kUnitRowBytes<Block> * kTileSize; });
+}
+
+// A matrix-vector block keeps its format's grid in shared memory, after its input. An entry takes a word.
+template <class Block>
+inline constexpr int kGridBytes = 0;
+template <HasGrid Block>
+inline constexpr int kGridBytes<Block> = 2 * sizeof(Block::Grid::kEntries);
+
+RUDDLE_INLINE int grid_bytes(WeightType type) {
+  return visit_format(type, []<class Block>() { return kGridBytes<Block>; });
 }
 
 // In a gated matrix a tile holds eight gate rows, then the same eight up rows.

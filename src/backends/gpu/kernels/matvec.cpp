@@ -24,7 +24,7 @@ RUDDLE_INLINE void multiply(const MatvecArguments& args, const Matrix& matrix, i
   const int groups = block_threads() / kTileSize;
 
   // The input is quantized while the first weights are on their way, if there are registers for both.
-  constexpr bool kOverlaps = Block::kBits < 8;
+  constexpr bool kOverlaps = !__is_same(Block, BlockQ8_0);
   float squares = 0, factor = 0;
   if constexpr (!kOverlaps) {
     for (int round = 0; round < args.rounds; ++round) {
@@ -36,6 +36,7 @@ RUDDLE_INLINE void multiply(const MatvecArguments& args, const Matrix& matrix, i
                               RUDDLE_INLINE_LAMBDA { return unit_address<Block>(matrix, tile, unit); };
   RowUnit<Block> weights;
   weights.load(address_of(first_tile, min(group, matrix.units - 1)), row);
+  weights.share_grid(input + args.rounds * groups);
   for (int tile = first_tile, parity = 0; tile < matrix.tiles; tile += blocks, parity ^= 1) {
     const TileOutputs outputs(args.epilogue, matrix, tile);
     multiply_tile(weights, {matrix.tiles, blocks, matrix.units, args.rounds}, tile,

@@ -72,6 +72,7 @@ RUDDLE_INLINE void multiply(const PartMatvecArguments& args, const Matrix& matri
   };
   RowUnit<Block> weights;
   weights.load(address_of(block_x(), min(group, units - 1)), row);
+  weights.share_grid(PickedUnits::inputs() + args.rounds * (block_threads() / kTileSize));
   for (int tile = block_x(), parity = 0; tile < matrix.tiles; tile += args.blocks, parity ^= 1) {
     const TileOutputs outputs(args.epilogue, matrix, tile);
     float* products = PickedUnits::sums().products[parity];

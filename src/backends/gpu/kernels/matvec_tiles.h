@@ -13,13 +13,34 @@ template <class Block>
 struct RowUnit {
   using Format = Packed<Block>;
   typename Format::Scales scales;
-  Slices<Block::kBits, kChunkSlices> chunks[2];
+  Codes<Block, kChunkSlices> chunks[2];
+  const Word* grid = nullptr;
 
   RUDDLE_INLINE void load(const char* unit, int row) {
     scales.template load<Reuse::kNone>(unit, row);
     RUDDLE_UNROLL
     for (int chunk = 0; chunk < 2; ++chunk) {
-      chunks[chunk].template load<Reuse::kNone>(unit + Format::chunk_offset(chunk, row), 0);
+      chunks[chunk].template load<Reuse::kNone>(unit + Format::chunk_offset(chunk), row, 0);
+    }
+  }
+
+  // Copies the format's grid, if it has one, to `place` in shared memory. The whole block calls it.
+  RUDDLE_INLINE void share_grid(void* place) {
+    if constexpr (HasGrid<Block>) {
+      constexpr int kPieces = kGridBytes<Block> / sizeof(Word4), kInFlight = kPieces > 128 ? 4 : 1;
+      const auto* source = reinterpret_cast<const Word4*>(grid_of<Block>());
+      RUDDLE_ROLLED
+      for (int first = thread_index(); first < kPieces / kInFlight; first += block_threads()) {
+        Word4 pieces[kInFlight];
+        RUDDLE_UNROLL
+        for (int i = 0; i < kInFlight; ++i)
+          pieces[i] = gpu::load<Word4>(source + first + i * kPieces / kInFlight);
+        RUDDLE_UNROLL
+        for (int i = 0; i < kInFlight; ++i)
+          store(static_cast<Word4*>(place) + first + i * kPieces / kInFlight, pieces[i]);
+      }
+      sync_block();
+      grid = static_cast<const Word*>(place);
     }
   }
 
@@ -28,15 +49,17 @@ struct RowUnit {
     RUDDLE_UNROLL
     for (int index = 0; index < kUnitGroups; ++index) {
       const int chunk = index / kChunkGroups, group = index % kChunkGroups;
-      const GroupScale scale = scales.of(chunk, group);
-      int sum = 0;
+      const GroupScale scale = scales.of(chunk, group, chunks[chunk]);
+      int sum = 0, first_inputs = 0;
       float scaled = 0;
       RUDDLE_UNROLL
       for (int half = 0; half < 2; ++half) {
         const auto values = gpu::load<Word4>(input.codes + index * kGroupWeights + half * 16);
         RUDDLE_UNROLL
         for (int slice = 0; slice < kChunkSlices; ++slice) {
-          sum = dot4(chunks[chunk].bytes(slice, group, half), values[slice], sum);
+          sum = dot4(chunks[chunk].bytes(slice, group, half, grid), values[slice], sum);
+          if (kHasHalfOffsets<Block> && half == 0)
+            first_inputs = dot4(0x01010101, values[slice], first_inputs);
         }
         if (Block::kScaleSpan == 16 || half == 1) {
           const float product = static_cast<float>(sum) * scale.of_half[half];
@@ -45,8 +68,10 @@ struct RowUnit {
         }
       }
       const ActivationScale input_scale = input.scales[index];
+      if constexpr (kHasHalfOffsets<Block>)
+        scaled += static_cast<float>(first_inputs) * (first_half_excess(scale) / Format::kCodePerByte);
       from_codes += scaled * input_scale.step;
-      if constexpr (Block::kHasOffset) from_offsets += scale.offset * input_scale.sum;
+      if constexpr (Block::kHasOffset) from_offsets += scale.offsets[1] * input_scale.sum;
       if (index % 2 == 1) limit_reordering();
     }
     return from_codes * Format::kCodePerByte + from_offsets;

@@ -1,8 +1,14 @@
-// The codes of a packed unit, which depend only on a format's bit count.
+// The codes of a packed chunk.
 //
 // A chunk is four slices. Slice s holds, for each of the chunk's four groups, weights 4s to 4s + 3 of each
-// half: exactly one quad of a matrix tile. Codes are centred and stored in two's complement, top bits
-// first, so masking yields signed bytes worth code * 2^(8 - bits) and no zero point has to be subtracted.
+// half: exactly one quad of a matrix tile. A codes type holds `count` neighbouring slices of one row, and
+// has:
+//
+//   kRowBytes                        What a row's chunk takes.
+//   load(chunk, row, first_slice)
+//   bytes(slice, group, half, grid)  Four signed bytes, each a centred code * 2^(8 - kUsedBits).
+//   factor(group)                    A part of the group's scale that lies among the codes, or 1.
+//   pack(source, chunk, row, slice)  One slice's share of filling the chunk from the file's blocks.
 #pragma once
 
 #include "backends/gpu/kernels/layouts.h"
@@ -40,60 +46,81 @@ RUDDLE_INLINE void load_words(Word* words, const char* planes, int first) {
   }
 }
 
-// `count` neighbouring slices of one row.
-template <int bits, int count>
-struct Slices {
-  static constexpr int kTopWords = bits == 8 ? 8 : 4;  // For each slice: whole bytes, or the top nibbles.
-  static constexpr int kRestWords = bits - kTopWords;  // The one or two bits below those.
-  static constexpr int kRestPlanesOffset = kTopWords * kPlaneBytes;
-  static constexpr Word kRestMask = ((1U << kRestWords) - 1) * 0x01010101U << (4 - kRestWords);
+RUDDLE_INLINE Word byte_at(Word word, int index) { return (word >> (8 * index)) & 0xFF; }
 
-  Word top[count * kTopWords];
-  Word rest[count * (kRestWords > 0 ? kRestWords : 1)];
+// Columns count from the start of the unit.
+template <class Block>
+struct SourceChunk {
+  const Block* blocks;
+  Word first;
+  Word end;  // Of the row. Codes past it are zeros.
+};
+
+// The stored code that stands for 0.
+template <class Block>
+inline constexpr int kCentre = Block::kHasOffset ? 1 << (Block::kBits - 1) : 0;
+
+// Codes are centred and stored in two's complement, top bits first, so masking yields signed bytes and no
+// zero point has to be subtracted.
+template <class Block, int count>
+struct LinearCodes {
+  static constexpr int kUsedBits = Block::kBits;
+  static constexpr int kRowBytes = kUsedBits * kChunkWeights / 8;
+  // A slice has a word for each bit of a code: first those of its top field, then of the one or two below.
+  static constexpr int kTopBits = kUsedBits == 8 ? 8 : kUsedBits >= 4 ? 4 : 2;
+  static constexpr int kRestBits = kUsedBits - kTopBits;
+  static constexpr int kRestShift = 8 - kUsedBits;
+  static constexpr int kRestPlanesOffset = kTopBits * kPlaneBytes;
+  static constexpr Word kTopMask = ((1U << kTopBits) - 1) * 0x01010101U << (8 - kTopBits);
+  static constexpr Word kRestMask = ((1U << kRestBits) - 1) * 0x01010101U << kRestShift;
+
+  Word top[count * kTopBits];
+  Word rest[count * (kRestBits > 0 ? kRestBits : 1)];
 
   template <Reuse reuse>
-  RUDDLE_INLINE void load(const char* chunk, int first_slice) {
-    load_words<reuse, count * kTopWords>(top, chunk, first_slice * kTopWords);
-    if constexpr (kRestWords > 0) {
-      load_words<reuse, count * kRestWords>(rest, chunk + kRestPlanesOffset, first_slice * kRestWords);
+  RUDDLE_INLINE void load(const char* chunk, int row, int first_slice) {
+    load_words<reuse, count * kTopBits>(top, chunk + row * 16, first_slice * kTopBits);
+    if constexpr (kRestBits > 0) {
+      load_words<reuse, count * kRestBits>(rest, chunk + row * 16 + kRestPlanesOffset,
+                                           first_slice * kRestBits);
     }
   }
 
-  RUDDLE_INLINE void store(char* chunk, int first_slice) const {
-    RUDDLE_UNROLL
-    for (int i = 0; i < count * kTopWords; ++i) {
-      gpu::store(chunk + word_offset(first_slice * kTopWords + i), top[i]);
-    }
-    RUDDLE_UNROLL
-    for (int i = 0; i < count * kRestWords; ++i) {
-      gpu::store(chunk + kRestPlanesOffset + word_offset(first_slice * kRestWords + i), rest[i]);
-    }
-  }
-
-  // Four signed bytes.
-  RUDDLE_INLINE Word bytes(int slice, int group, int half) const {
-    if constexpr (bits == 8) return top[slice * 8 + group * 2 + half];
-    Word value = (top[slice * 4 + group] << (4 * half)) & 0xF0F0F0F0;
-    if constexpr (kRestWords > 0) {
-      const int bit = (group * 2 + half) * kRestWords;
-      const int shift = bit % 8 - (4 - kRestWords);
-      const Word word = rest[slice * kRestWords + bit / 8];
+  RUDDLE_INLINE Word bytes(int slice, int group, int half, const Word*) const {
+    const int quad = group * 2 + half;
+    Word value = (top[slice * kTopBits + quad * kTopBits / 8] << (quad * kTopBits % 8)) & kTopMask;
+    if constexpr (kRestBits > 0) {
+      const int shift = quad * kRestBits % 8 - kRestShift;
+      const Word word = rest[slice * kRestBits + quad * kRestBits / 8];
       value |= (shift >= 0 ? word >> shift : word << -shift) & kRestMask;
     }
     return value;
   }
 
-  // The inverse of bytes(), on slices that start as zeros.
-  RUDDLE_INLINE void set_bytes(int slice, int group, int half, Word value) {
-    if constexpr (bits == 8) {
-      top[slice * 8 + group * 2 + half] = value;
-    } else {
-      top[slice * 4 + group] |= (value & 0xF0F0F0F0) >> (4 * half);
+  RUDDLE_INLINE static float factor(int) { return 1; }
+
+  RUDDLE_INLINE static void pack(const SourceChunk<Block>& source, char* chunk, int row, int slice) {
+    LinearCodes<Block, 1> codes = {};
+    RUDDLE_UNROLL
+    for (int quad = 0; quad < 2 * kChunkGroups; ++quad) {
+      const Word first = source.first + quad * 16 + slice * 4;
+      if (first >= source.end) continue;
+      Word bytes = 0;
+      RUDDLE_ROLLED
+      for (Word i = 0; i < 4; ++i) {
+        const int code =
+            source.blocks[first / Block::kWeights].code((first + i) % Block::kWeights) - kCentre<Block>;
+        bytes |= ((static_cast<Word>(code) << kRestShift) & 0xFF) << (8 * i);
+      }
+      codes.top[quad * kTopBits / 8] |= (bytes & kTopMask) >> (quad * kTopBits % 8);
+      codes.rest[quad * kRestBits / 8] |= (bytes & kRestMask) >> kRestShift << (quad * kRestBits % 8);
     }
-    if constexpr (kRestWords > 0) {
-      const int bit = (group * 2 + half) * kRestWords;
-      rest[slice * kRestWords + bit / 8] |= (value & kRestMask) >> (4 - kRestWords) << (bit % 8);
-    }
+    char* own = chunk + row * 16;
+    RUDDLE_UNROLL
+    for (int i = 0; i < kTopBits; ++i) store(own + word_offset(slice * kTopBits + i), codes.top[i]);
+    RUDDLE_UNROLL
+    for (int i = 0; i < kRestBits; ++i)
+      store(own + kRestPlanesOffset + word_offset(slice * kRestBits + i), codes.rest[i]);
   }
 };
 

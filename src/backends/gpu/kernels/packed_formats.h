@@ -3,117 +3,66 @@
 #pragma once
 
 #include "backends/gpu/kernels/arguments.h"
-#include "backends/gpu/kernels/packed_codes.h"
+#include "backends/gpu/kernels/packed_scales.h"
+#include "backends/gpu/kernels/table_codes.h"
 
 namespace ruddle::gpu {
 
-inline constexpr int kUnitGroups = kUnitWeights / kGroupWeights;
+template <class Block, int count>
+struct Codes : LinearCodes<Block, count> {};
+template <HasLevels Block, int count>
+struct Codes<Block, count> : LevelCodes<Block, count> {};
+template <HasGrid Block, int count>
+struct Codes<Block, count> : GridCodes<Block, count> {};
 
-// weight = scale * centred code + offset
-struct GroupScale {
-  float of_half[2];
-  float offset;
-};
-
-RUDDLE_INLINE float half_at(Word word, int index) { return bits_as<Half2>(word)[index]; }
-RUDDLE_INLINE Word byte_at(Word word, int index) { return (word >> (8 * index)) & 0xFF; }
-
-// A header keeps the file's own scale bytes. It gives their place in a unit's blocks, and decodes them.
-// The formats with blocks of 32 have eight f16 steps, then eight minimums if the format has them.
+// In global memory. Null for a format without one.
 template <class Block>
-struct Header {
-  static constexpr int kPlanes = Block::kHasOffset ? 2 : 1;
-  Word words[4 * kPlanes];
-
-  // Offset of the header's i-th 16-bit field from the unit's first block.
-  RUDDLE_INLINE static int source_offset(int i) {
-    return i % kUnitGroups * int{sizeof(Block)} + i / kUnitGroups * 2;
-  }
-
-  RUDDLE_INLINE GroupScale scale(int chunk, int group, Half) const {
-    const float step = field(0, chunk, group);
-    if constexpr (Block::kHasOffset) return {{step, step}, field(4, chunk, group)};
-    return {{step, step}, 0};
-  }
-
- private:
-  RUDDLE_INLINE float field(int first, int chunk, int group) const {
-    const Word early = words[first + group / 2], late = words[first + 2 + group / 2];
-    return half_at(chunk == 0 ? early : late, group % 2);
-  }
-};
-
-struct SixBitHeader {
-  static constexpr int kPlanes = 1;
-  Word words[4];  // A SixBitScales.
-
-  RUDDLE_INLINE static int source_offset(int i) { return 2 * i; }
-
-  RUDDLE_INLINE GroupScale scale(int chunk, int group, Half) const {
-    const float step = half_at(words[0], 0) * static_cast<float>(byte_at(fields(chunk, 0), group));
-    return {{step, step}, -half_at(words[0], 1) * static_cast<float>(byte_at(fields(chunk, 1), group))};
-  }
-
- private:
-  // A chunk's four scales, or four minimums, a byte each.
-  RUDDLE_INLINE Word fields(int chunk, int which) const {
-    const Word early = words[1 + which] & 0x3F3F3F3F;
-    const Word late = ((words[3] >> (4 * which)) & 0x0F0F0F0F) | ((words[1 + which] >> 2) & 0x30303030);
-    return chunk == 0 ? early : late;
-  }
-};
-
-template <>
-struct Header<BlockQ4_K> : SixBitHeader {};
-template <>
-struct Header<BlockQ5_K> : SixBitHeader {};
-
-// Sixteen signed scales. The f16 step that multiplies them is the unit's tail.
-template <>
-struct Header<BlockQ6_K> {
-  static constexpr int kPlanes = 1;
-  Word words[4];
-
-  RUDDLE_INLINE static int source_offset(int i) { return __builtin_offsetof(BlockQ6_K, scales) + 2 * i; }
-
-  RUDDLE_INLINE GroupScale scale(int chunk, int group, Half tail) const {
-    const Word early = words[group / 2], late = words[2 + group / 2];
-    const auto of_half = [&](int half) RUDDLE_INLINE_LAMBDA {
-      const auto factor = static_cast<int8_t>(byte_at(chunk == 0 ? early : late, group % 2 * 2 + half));
-      return to_float(tail) * static_cast<float>(factor);
-    };
-    return {{of_half(0), of_half(1)}, 0};
-  }
-};
+RUDDLE_INLINE const Word* grid_of() {
+  if constexpr (HasGrid<Block>) return device_grid<typename Block::Grid>.entries;
+  return nullptr;
+}
 
 template <class Block>
 struct QuantizedFormat {
-  static constexpr int kBits = Block::kBits;
+  static constexpr int kUsedBits = Codes<Block, 1>::kUsedBits;
+  static constexpr float kCodePerByte = 1.0F / (1 << (8 - kUsedBits));
   static constexpr int kUnitBytes = kUnitRowBytes<Block> * kTileSize;
-  static constexpr int kHeaderPlanes = Header<Block>::kPlanes;
-  // Two bytes a row that don't fill a plane follow the last one.
-  static constexpr int kTailOffset = (kHeaderPlanes + 2 * kBits) * kPlaneBytes;
-  static constexpr bool kHasTail = kTailOffset < kUnitBytes;
-  static constexpr int kCentre = Block::kHasOffset ? 1 << (kBits - 1) : 0;
-  static constexpr float kCodePerByte = 1.0F / (1 << (8 - kBits));
+  static constexpr int kHeaderBytes = kUnitRowBytes<Block> - 2 * Codes<Block, 1>::kRowBytes;
+  static constexpr int kHeaderPlanes = kHeaderBytes / 16;
 
-  RUDDLE_INLINE static int chunk_offset(int chunk, int row) {
-    return (kHeaderPlanes + chunk * kBits) * kPlaneBytes + row * 16;
+  RUDDLE_INLINE static int chunk_offset(int chunk) {
+    return kHeaderPlanes * kPlaneBytes + chunk * Codes<Block, 1>::kRowBytes * kTileSize;
+  }
+
+  // What doesn't fill a plane follows the chunks, in narrower planes of 8, 4 and 2 bytes a row.
+  RUDDLE_INLINE static int header_offset(int byte, int row) {
+    if (byte < 16 * kHeaderPlanes) return byte / 16 * kPlaneBytes + row * 16 + byte % 16;
+    const int width = byte < kHeaderBytes / 8 * 8 ? 8 : byte < kHeaderBytes / 4 * 4 ? 4 : 2;
+    const int within = byte & (width - 1);
+    return kUnitBytes - (kHeaderBytes - byte + within) * kTileSize + row * width + within;
   }
 
   struct Scales {
-    Header<Block> header;
-    Half tail;
+    Word words[ceil_div(kHeaderBytes, 4)];
 
     template <Reuse reuse>
     RUDDLE_INLINE void load(const char* unit, int row) {
-      load_words<reuse, 4 * kHeaderPlanes>(header.words, unit + row * 16, 0);
-      tail.bits = kHasTail ? gpu::load<uint16_t>(unit + kTailOffset + row * 2) : 0;
+      const auto piece = [&](int word) RUDDLE_INLINE_LAMBDA { return unit + header_offset(4 * word, row); };
+      constexpr int kEights = 4 * kHeaderPlanes, kFours = kHeaderBytes / 8 * 2, kTwos = kHeaderBytes / 4;
+      if constexpr (kHeaderPlanes > 0) load_words<reuse, kEights>(words, piece(0), 0);
+      if constexpr ((kHeaderBytes & 8) != 0) load_words<reuse, 2>(words + kEights, piece(kEights), 0);
+      if constexpr ((kHeaderBytes & 4) != 0) words[kFours] = gpu::load<Word>(piece(kFours));
+      if constexpr ((kHeaderBytes & 2) != 0) words[kTwos] = gpu::load<uint16_t>(piece(kTwos));
     }
 
-    RUDDLE_INLINE GroupScale of(int chunk, int group) const {
-      GroupScale scale = header.scale(chunk, group, tail);
-      if constexpr (Block::kHasOffset) scale.offset += kCentre * scale.of_half[0];
+    template <class ChunkCodes>
+    RUDDLE_INLINE GroupScale of(int chunk, int group, const ChunkCodes& codes) const {
+      GroupScale scale = Header<Block>::scale(words, chunk, group);
+      RUDDLE_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        scale.of_half[half] *= codes.factor(group);
+        if constexpr (Block::kHasOffset) scale.offsets[half] += kCentre<Block> * scale.of_half[half];
+      }
       return scale;
     }
   };
@@ -122,29 +71,34 @@ struct QuantizedFormat {
   template <int slices>
   struct Fragment {
     Scales scales;
-    Slices<kBits, slices> codes;
+    Codes<Block, slices> codes;
     int chunk;
 
     RUDDLE_INLINE void load(const char* unit, int row, int chunk_in_unit, int first_slice) {
       chunk = chunk_in_unit;
       scales.template load<Reuse::kCached>(unit, row);
-      codes.template load<Reuse::kCached>(unit + chunk_offset(chunk, row), first_slice);
+      codes.template load<Reuse::kCached>(unit + chunk_offset(chunk), row, first_slice);
+    }
+
+    RUDDLE_INLINE GroupScale scale_of(int group) const { return scales.of(chunk, group, codes); }
+    RUDDLE_INLINE Word bytes(int slice, int group, int half) const {
+      return codes.bytes(slice, group, half, grid_of<Block>());
     }
 
     RUDDLE_INLINE Float4 floats(int slice, int group, int half) const {
-      const GroupScale scale = scales.of(chunk, group);
-      const auto bytes = bits_as<Vector<int8_t, 4>>(codes.bytes(slice, group, half));
-      return __builtin_convertvector(bytes, Float4) * (scale.of_half[half] * kCodePerByte) + scale.offset;
+      const GroupScale scale = scale_of(group);
+      const auto four =
+          __builtin_convertvector(bits_as<Vector<int8_t, 4>>(bytes(slice, group, half)), Float4);
+      return four * (scale.of_half[half] * kCodePerByte) + scale.offsets[half];
     }
 
     RUDDLE_INLINE Word2 halves(int slice, int group, int half) const {
       // A byte placed under this exponent reads as a power of two plus its code: no conversion needed.
-      constexpr Word kExponents = (0x64 - 4 * (8 - kBits)) * 0x01010101U;
+      constexpr Word kExponents = (0x64 - 4 * (8 - kUsedBits)) * 0x01010101U;
       constexpr auto kBias = static_cast<_Float16>((1024 + 128) * kCodePerByte);
-      const GroupScale scale = scales.of(chunk, group);
-      const auto factors =
-          bits_as<Half2>(pack_halves(scale.of_half[Block::kHasOffset ? 0 : half], scale.offset));
-      const Word unsigned_bytes = codes.bytes(slice, group, half) ^ 0x80808080;
+      const GroupScale scale = scale_of(group);
+      const auto factors = bits_as<Half2>(pack_halves(scale.of_half[half], scale.offsets[half]));
+      const Word unsigned_bytes = bytes(slice, group, half) ^ 0x80808080;
       const auto weights = [&](Word biased) RUDDLE_INLINE_LAMBDA {
         const Half2 centred = bits_as<Half2>(biased) - kBias;
         return bits_as<Word>(Block::kHasOffset ? centred * factors.xx + factors.yy : centred * factors.xx);

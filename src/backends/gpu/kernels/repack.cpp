@@ -29,36 +29,19 @@ struct SliceTask {
   }
 
   RUDDLE_INLINE void pack_codes() const {
-    Slices<Block::kBits, 1> codes = {};
-    RUDDLE_UNROLL
-    for (int quad = 0; quad < 2 * kChunkGroups; ++quad) {
-      const auto first = static_cast<Word>(column(quad / 2, quad % 2));
-      if (static_cast<int>(first) >= columns) continue;
-      Word bytes = 0;
-      RUDDLE_ROLLED
-      for (Word i = 0; i < 4; ++i) {
-        const int code =
-            blocks[first / Block::kWeights].code((first + i) % Block::kWeights) - Packed<Block>::kCentre;
-        bytes |= ((static_cast<Word>(code) << (8 - Block::kBits)) & 0xFF) << (8 * i);
-      }
-      codes.set_bytes(0, quad / 2, quad % 2, bytes);
-    }
-    codes.store(unit + Packed<Block>::chunk_offset(chunk, row), slice);
+    const SourceChunk<Block> source = {blocks, static_cast<Word>(chunk * kChunkWeights),
+                                       static_cast<Word>(columns)};
+    Codes<Block, 1>::pack(source, unit + Packed<Block>::chunk_offset(chunk), row, slice);
   }
 
-  // The unit's eight threads take a 16-bit field of each plane each.
+  // The unit's eight threads take turns.
   RUDDLE_INLINE void copy_header() const {
-    using Format = Packed<Block>;
-    const auto* source = reinterpret_cast<const char*>(blocks);
-    const int field = chunk * kChunkSlices + slice;
-    if (field * kGroupWeights >= columns) return;
-    RUDDLE_UNROLL
-    for (int plane = 0; plane < Format::kHeaderPlanes; ++plane) {
-      store(unit + plane * kPlaneBytes + row * 16 + field * 2,
-            load<uint16_t>(source + Header<Block>::source_offset(plane * 8 + field)));
-    }
-    if (Format::kHasTail && field == 0) {
-      store(unit + Format::kTailOffset + row * 2, load<uint16_t>(source + Header<Block>::source_offset(8)));
+    const int end = min(columns, kUnitWeights) / Block::kWeights * int{sizeof(Block)};
+    RUDDLE_ROLLED
+    for (int i = chunk * kChunkSlices + slice; i < Packed<Block>::kHeaderBytes; i += 2 * kChunkSlices) {
+      const int offset = Header<Block>::source_offset(i);
+      if (offset < end)
+        unit[Packed<Block>::header_offset(i, row)] = reinterpret_cast<const char*>(blocks)[offset];
     }
   }
 };

@@ -46,6 +46,14 @@ RUDDLE_INLINE float shuffle_xor(float value) {
   return bits_as<float>(shuffle_xor<mask>(bits_as<Word>(value)));
 }
 
+// As look_up_nibbles, for any nibbles and sixteen bytes.
+RUDDLE_INLINE Word2 look_up_sixteen(const Word (&table)[4], Word nibbles) {
+  const Word2 lower = look_up_nibbles(table[0], table[1], nibbles & 0x77777777);
+  const Word2 upper = look_up_nibbles(table[2], table[3], nibbles & 0x77777777);
+  const Word2 is_upper = look_up_nibbles(0xFF00, 0, nibbles >> 3 & 0x11111111);
+  return (upper & is_upper) | (lower & ~is_upper);
+}
+
 // Combines the lanes whose indices differ only in the bits from `first` up to, but not including, `end`.
 template <int first = 1, int end = kWaveSize, class Combine>
 RUDDLE_INLINE float reduce_lanes(float value, Combine combine) {
