@@ -75,7 +75,7 @@ template <int size, class Codes, Offset offset_kind>
 class Groups {
  public:
   // Both are [kLanes][size]. Without `importance`, all columns matter alike.
-  RUDDLE_INLINE Groups(const float* values, const float* importance) {
+  RUDDLE_INLINE Groups(const float* values, const float* importance) : is_uneven_(importance != nullptr) {
     Lanes squares = 0;
     for (int i = 0; i < size; ++i) {
       for (int lane = 0; lane < kLanes; ++lane) {
@@ -119,6 +119,7 @@ class Groups {
   }
 
   // Tries ranges a little narrower and wider than the values', and refits the line to the codes of each.
+  // Where a few columns count for much, it can pay to clip the others, so the search goes further.
   RUDDLE_INLINE Line best_line() const {
     Lanes low = values_[0], high = low;
     for (const Lanes& value : values_) {
@@ -129,17 +130,20 @@ class Groups {
     Best best = {.error = __builtin_inff()};
     if constexpr (offset_kind == Offset::kNone) {
       const Lanes peak = high > -low ? high : low;
-      for (int step = -4; step <= 6; ++step)
+      for (int step = is_uneven_ ? -14 : -4; step <= (is_uneven_ ? 9 : 6); ++step)
         try_refit({peak / (Codes::kLeast + Codes::kPeakStep * step)}, best);
-      if constexpr (Codes::kTriesBothEnds) {
-        for (int step = -3; step <= 4; ++step)
+      if (Codes::kTriesBothEnds || is_uneven_) {
+        for (int step = is_uneven_ ? -6 : -3; step <= (is_uneven_ ? 12 : 4); ++step)
           try_refit({peak / (Codes::kMost + Codes::kPeakStep * step)}, best);
       }
     } else {
+      // In steps, how far an end of the range moves inwards.
+      constexpr float kMoves[] = {0, -0.35F, 0.35F, 0.7F, -0.7F, Codes::kMost > 3 ? 1.2F : 1};
+      const int moves = is_uneven_ ? 6 : 3;
       const Lanes unit = (high - low) / Codes::kMost;
-      for (const float below : {0.0F, -0.35F, 0.35F}) {
-        for (const float above : {0.0F, -0.35F, 0.35F})
-          try_refit({unit * (1 - (below + above) / Codes::kMost), low + unit * below}, best);
+      for (int i = 0; i < moves * moves; ++i) {
+        const float below = kMoves[i / moves], above = kMoves[i % moves];
+        try_refit({unit * (1 - (below + above) / Codes::kMost), low + unit * below}, best);
       }
     }
     try_refit(best.line, best);
@@ -186,6 +190,7 @@ class Groups {
         best);
   }
 
+  bool is_uneven_;
   Lanes values_[size];
   Lanes weights_[size];
   Lanes total_weight_ = 0;
