@@ -59,7 +59,8 @@ struct BlockMXFP4 : QuantizedShape<32, 5, 32, false> {
 };
 
 // In these, entry(n) is the index in the format's grid of the block's n-th run of 4 or 8 weights.
-// flags(group) has a bit for each of the group's 32 weights.
+// Where `high` holds their top bits, those are kHighStride bits apart. flags(group) has a bit for each of the
+// group's 32 weights.
 template <class Block>
 concept HasGrid = requires { typename Block::Grid; };
 
@@ -95,11 +96,12 @@ RUDDLE_INLINE float odd_multiple(float step, uint32_t factor) {
 
 struct BlockIQ1_S : QuantizedShape<256, 5, 32, false> {
   using Grid = GridIQ1;
+  static constexpr int kHighStride = 3;
   static constexpr float kStepShare = 0.125F;
   Half step;
   uint8_t low[32];
   uint16_t high[8];  // For each group: its entries' top 3 bits, its factor of 3 bits, and its flag.
-  RUDDLE_INLINE int entry(int n) const { return low[n] | ((high[n / 4] >> (n % 4 * 3)) & 7) << 8; }
+  RUDDLE_INLINE int entry(int n) const { return low[n] | ((high[n / 4] >> (n % 4 * kHighStride)) & 7) << 8; }
   template <class Words>
   RUDDLE_INLINE static Words flags_from(Words own) {
     return 0U - (own >> 15);
@@ -113,11 +115,12 @@ struct BlockIQ1_S : QuantizedShape<256, 5, 32, false> {
 
 struct BlockIQ1_M : QuantizedShape<256, 5, 16, false> {
   using Grid = GridIQ1;
+  static constexpr int kHighStride = 4;
   static constexpr float kStepShare = 0.125F;
   uint8_t low[32];
   uint16_t high[8];     // A nibble for each entry: its top 3 bits, and its flag.
   uint16_t factors[4];  // Four of 3 bits in each, below a nibble of the step.
-  RUDDLE_INLINE int entry(int n) const { return low[n] | ((high[n / 4] >> (n % 4 * 4)) & 7) << 8; }
+  RUDDLE_INLINE int entry(int n) const { return low[n] | ((high[n / 4] >> (n % 4 * kHighStride)) & 7) << 8; }
   template <class Words>
   RUDDLE_INLINE static Words flags_from(Words own) {
     return (((own >> 3) & 1) | (own << 1 & 0x100) | (own << 5 & 0x10000) | (own << 9 & 0x1000000)) * 0xFF;
@@ -169,13 +172,14 @@ struct BlockIQ2_XS : QuantizedShape<256, 7, 16, false> {
 
 struct BlockIQ2_S : QuantizedShape<256, 7, 16, false> {
   using Grid = GridIQ2_S;
+  static constexpr int kHighStride = 2;
   static constexpr float kStepShare = 0.125F;
   Half step;
   uint8_t low[32];
   uint16_t signs[16];
   uint8_t high[8];
   uint8_t factors[8];
-  RUDDLE_INLINE int entry(int n) const { return low[n] | ((high[n / 4] >> (n % 4 * 2)) & 3) << 8; }
+  RUDDLE_INLINE int entry(int n) const { return low[n] | ((high[n / 4] >> (n % 4 * kHighStride)) & 3) << 8; }
   RUDDLE_INLINE uint32_t flags(int group) const { return word_at(signs + 2 * group); }
   RUDDLE_INLINE int code(int i) const { return grid_code(*this, i); }
   RUDDLE_INLINE float scale(int i) const {
@@ -198,6 +202,7 @@ struct BlockIQ3_XXS : QuantizedShape<256, 7, 32, false> {
 
 struct BlockIQ3_S : QuantizedShape<256, 5, 32, false> {
   using Grid = GridIQ3_S;
+  static constexpr int kHighStride = 1;
   static constexpr float kStepShare = 1;
   Half step;
   uint8_t low[64];

@@ -162,7 +162,10 @@ struct GridCodes {
 
  private:
   static constexpr Word kTopMask = ConvertedGrid<Grid, Word>::kSize / 256 - 1;
-  static constexpr int kTopStride = __is_same(Block, BlockIQ1_M) ? 4 : __builtin_popcount(kTopMask);
+  static constexpr int kTopStride = [] {
+    if constexpr (kHighWords > 0) return Block::kHighStride;
+    return 1;
+  }();
   static constexpr bool kImpliesSigns = kHighWords == 0;
   static constexpr bool kSignsHoldFactor = kImpliesSigns && kTopMask == 0;
 
