@@ -8,7 +8,7 @@ RUN_FLAGS ?= $(if $(filter $(SMALL_MODEL),$(MODEL)),--temp 0.2 -n 512)
 # $(call configure,GPU targets unless RUDDLE_GPU names them,whether to build tests)
 configure = cmake --preset release --log-level=NOTICE "-DRUDDLE_GPU=$(or $(RUDDLE_GPU),$(1))" -DRUDDLE_TESTS=$(2)
 
-.PHONY: all run test test-slow lint install install-links clean
+.PHONY: all run windows dist test test-slow lint install install-links clean
 .NOTPARALLEL:
 
 all:
@@ -30,7 +30,21 @@ run:
 	fi; \
 	exec build/ruddle run -m "$$MODEL" -p "What is the capital of France?" $$chat $(RUN_FLAGS)
 
+# It takes the kernels of the native build. WINDOWS_OPTIMIZATION=-O0 builds sooner, for tests.
+windows: all
+	@tools/setup.sh windows
+	tools/windows-sources.sh build-windows/sources
+	cmake --preset windows --log-level=NOTICE -DCMAKE_CXX_FLAGS_RELEASE=$(or $(WINDOWS_OPTIMIZATION),-O2)
+	cmake --build --preset windows
+
+dist: windows
+	@tools/setup.sh python
+	@tools/setup-python.sh test
+	packaging/dist.sh
+
+# The tests for Windows and of the packages run once `make windows` has.
 test: all
+	if [ -e build-windows/ruddle.exe ]; then cmake --build --preset windows; fi
 	@tools/setup.sh python
 	@tools/setup-python.sh test
 	ctest --preset release --parallel "$$(nproc)"
@@ -49,7 +63,7 @@ lint: all
 install:
 	@tools/setup.sh build
 	$(call configure,all,OFF)
-	cmake --build --preset release --target ruddle
+	cmake --build --preset release --target ruddle libruddle
 	@bin="$(DESTDIR)$(PREFIX)/bin"; mkdir -p "$$bin" 2>/dev/null; [ -w "$$bin" ] || sudo=sudo; \
 	$$sudo env DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX)"
 
@@ -58,4 +72,4 @@ install-links: install
 	@bin="$(DESTDIR)$(PREFIX)/bin"; [ -w "$$bin" ] || sudo=sudo; $$sudo tools/install-links.sh "$$bin"
 
 clean:
-	rm -rf build build-sanitize build-sanitize-thread
+	rm -rf build build-windows build-sanitize build-sanitize-thread

@@ -12,7 +12,9 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(edit REQUIRED libedit)
+
+include(${CMAKE_CURRENT_LIST_DIR}/PortableLinking.cmake)
 
 if(RUDDLE_TESTS)
   find_package(GTest REQUIRED)

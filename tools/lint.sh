@@ -14,12 +14,19 @@ sources() {
   find . \( -path './.*' -o -path './build*' -o -path ./dist \) -prune -o -type f \( "$@" \) -print0
 }
 
-check clang-format xargs -0 clang-format-22 --dry-run --Werror < <(sources -name '*.cpp' -o -name '*.h')
+check clang-format xargs -0 clang-format-22 --dry-run --Werror < <(sources -name '*.cpp' -o -name '*.[ch]')
 check "ruff format" .venv/bin/ruff format --check
 check "ruff check" .venv/bin/ruff check
 check mypy xargs -0 --no-run-if-empty .venv/bin/mypy < <(sources -name '*.py' -not -path './tests/*')
+tidy() { xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p "$1" --quiet; }
+for_windows=(-path '*/windows/*' -o -path '*/wine/bridge.cpp')
 # GPU code is compiled with flags that compile_commands.json doesn't hold.
-check clang-tidy xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet \
-  < <(sources -name '*.cpp' -not -path './src/backends/gpu/kernels/*' -not -path './tests/unit/hipsim/kernels/*')
+check clang-tidy tidy build < <(sources -name '*.cpp' -not -path '*/gpu/kernels/*' -not -path '*/hipsim/kernels/*' \
+  -not \( "${for_windows[@]}" \))
+if [[ -e build-windows/ruddle.exe ]]; then
+  check "clang-tidy for Windows" tidy build-windows < <(sources -name '*.cpp' \( "${for_windows[@]}" \))
+else
+  echo "warning: clang-tidy skips the code for Windows; run \`make windows\` first" >&2
+fi
 check "clang-tidy on kernels" cmake --build --preset release --target tidy-kernels tidy-hipsim-kernels
 exit $status

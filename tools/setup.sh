@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs the system packages that are missing from the named groups: build, test, python, lint.
+# Installs the system packages that are missing from the named groups: build, test, python, lint, windows, wine.
 # With nothing missing it needs neither the network nor root.
 set -euo pipefail
 
-# A probe is a command, a header, a Python module or the trusted certificates.
+# A probe is a command, a file, a header, a Python module or the trusted certificates.
 # Boost.URL stands for Boost 1.81 or later, which it came with.
 # A package whose group ends in ? is worth having, but the work goes on without it.
 readonly PACKAGES='
@@ -33,6 +33,10 @@ test    header:gmock/gmock.h         libgmock-dev           gmock-devel
 test    header:rapidcheck.h          librapidcheck-dev      rapidcheck-devel
 test?   header:hip/hip_runtime_api.h libamdhip64-dev        rocm-hip-devel
 test?   command:qemu-x86_64          qemu-user              qemu-user
+windows command:x86_64-w64-mingw32-g++-posix g++-mingw-w64-x86-64-posix mingw64-gcc-c++
+windows command:dpkg-source          dpkg-dev               dpkg-dev
+wine    command:wine                 wine                   wine
+wine    file:/usr/lib/wine/wine64    wine64                 wine
 python  module:ensurepip             python3-venv           python3
 lint    command:clang-format-22      clang-format-22        /usr/bin/clang-format-22
 lint    command:clang-tidy-22        clang-tidy-22          /usr/bin/clang-tidy-22
@@ -42,6 +46,7 @@ is_present() {
   local kind=${1%%:*} name=${1#*:} path
   case $kind in
     command) command -v "$name" >/dev/null ;;
+    file) [[ -e $name ]] ;;
     module) python3 -c "import $name" 2>/dev/null ;;
     certificates) [[ -s /etc/ssl/certs/ca-certificates.crt || -s /etc/pki/tls/cert.pem || -s /etc/ssl/cert.pem ]] ;;
     header)

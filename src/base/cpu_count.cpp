@@ -1,34 +1,14 @@
 #include "base/cpu_count.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <numeric>
 #include <set>
-#include <thread>
-#include <vector>
 
 #include "base/system_files.h"
 
 namespace ruddle {
 namespace {
-
-std::vector<int> cpus_in_affinity_mask() {
-  constexpr int kMostCpus = 8192;
-  std::vector<cpu_set_t> mask(kMostCpus / CPU_SETSIZE);
-  const size_t bytes = mask.size() * sizeof(cpu_set_t);
-  std::vector<int> cpus;
-  if (sched_getaffinity(0, bytes, mask.data()) != 0) {
-    cpus.resize(std::thread::hardware_concurrency());
-    std::iota(cpus.begin(), cpus.end(), 0);
-    return cpus;
-  }
-  for (int cpu = 0; cpu < kMostCpus; ++cpu) {
-    if (CPU_ISSET_S(cpu, bytes, mask.data())) cpus.push_back(cpu);
-  }
-  return cpus;
-}
 
 // Hyper-threads share a core's vector units, so a second thread on a core only adds waiting.
 size_t physical_cores(std::span<const int> cpus, const std::string& root) {
@@ -54,8 +34,6 @@ std::optional<uint64_t> cores_in_quota(const std::string& folder) {
 }
 
 }  // namespace
-
-int default_thread_count() { return default_thread_count(cpus_in_affinity_mask(), ""); }
 
 int default_thread_count(std::span<const int> allowed_cpus, const std::string& root) {
   uint64_t cores = physical_cores(allowed_cpus, root);

@@ -2,8 +2,6 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
 #include <array>
@@ -35,13 +33,6 @@ CpuReport read_report() {
   return report;
 }
 
-// Linux kills a process that touches a tile without having asked. The answer holds for all its threads.
-bool request_tile_data() {
-  constexpr long kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack.
-  constexpr long kTileData = 18;               // Its bit in XCR0.
-  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-}
-
 }  // namespace
 
 CpuFeatures features_of(const CpuReport& report, bool (*request_amx)()) {
@@ -57,7 +48,7 @@ CpuFeatures features_of(const CpuReport& report, bool (*request_amx)()) {
 }
 
 CpuFeatures cpu_features() {
-  static const CpuFeatures kFeatures = features_of(read_report(), request_tile_data);
+  static const CpuFeatures kFeatures = features_of(read_report(), request_amx_tiles);
   return kFeatures;
 }
 

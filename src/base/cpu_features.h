@@ -30,4 +30,7 @@ CpuFeatures features_of(const CpuReport& report, bool (*request_amx)());
 // "AMD Ryzen 9 7950X 16-Core Processor"
 std::string cpu_name();
 
+// Asks the system for AMX's tile registers. Ruddle uses them only on Linux.
+bool request_amx_tiles();
+
 }  // namespace ruddle

@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
+
+#include "base/platform.h"
 
 namespace ruddle {
 
@@ -16,6 +19,10 @@ using Path = std::filesystem::path;
 std::string read_file(const Path& path);
 // UTF-8 without a byte-order mark, from UTF-8 or UTF-16. Line ends are left as they are.
 std::string read_text_file(const Path& path);
+// The same for bytes that have been read already.
+std::string decode_text(std::string text, const Path& path);
+// `read_some` returns 0 at the end.
+std::string read_to_end(const std::function<size_t(std::span<std::byte>)>& read_some);
 // Replaces the file in one step.
 void write_file(const Path& path, std::string_view contents);
 
@@ -46,10 +53,16 @@ class OutputFile {
   void commit();
 
  private:
+  void open();
+  Path unused_name() const;
+  bool leaves_nothing() const {
+    return !temporary_.empty() && (unfinished_ == Unfinished::kVanishes || size_ == 0);
+  }
+
   Path path_;
   Path temporary_;
   Unfinished unfinished_;
-  int descriptor_ = -1;
+  NativeHandle file_ = {};
   uint64_t size_ = 0;
 };
 
@@ -62,7 +75,7 @@ class FileLock {
   ~FileLock();
 
  private:
-  int descriptor_;
+  NativeHandle file_;
 };
 
 }  // namespace ruddle

@@ -36,6 +36,7 @@ void log_line(LogLevel level, std::string_view line) {
     logger().sink(level, line);
   } else {
     fmt::print(stderr, "{}{}\n", level == LogLevel::kWarning ? "warning: " : "", line);
+    std::fflush(stderr);  // Windows buffers it when it is redirected.
   }
 }
 

@@ -1,17 +1,14 @@
 #include "base/mapped_file.h"
 
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <map>
 #include <mutex>
 #include <utility>
 
-#include "base/descriptor.h"
-#include "base/log.h"
+#include "base/error.h"
 #include "base/units.h"
+#include "base/virtual_memory.h"
 
 namespace ruddle {
 namespace {
@@ -27,51 +24,45 @@ Releasable& releasable() {
   return *instance;
 }
 
+void note_releasable(pages::Range range) {
+  const auto start = reinterpret_cast<uintptr_t>(range.data());
+  const std::scoped_lock lock(releasable().mutex);
+  releasable().end_by_start[start] = start + range.size();
+}
+
 }  // namespace
+
+void pages::fail_to_map(const Path& path, size_t size, bool copy, const std::string& reason) {
+  fail("can't map the {} of {}: {}; try {} --no-mmap", format_bytes(size), path.string(), reason,
+       copy ? "without" : "with");
+}
+
+void pages::fill(Range range, const Path& path, const std::function<size_t(Range)>& read_some) {
+  try {
+    for (Range rest = range; !rest.empty();) {
+      const size_t count = read_some(rest);
+      if (count == 0) fail("{} shrank while it was being read; try again", path.string());
+      rest = rest.subspan(count);
+    }
+  } catch (...) {
+    unmap(range);
+    throw;
+  }
+}
 
 void MappedFile::Unmap::operator()(std::byte* data) const {
   const std::scoped_lock lock(releasable().mutex);
   releasable().end_by_start.erase(reinterpret_cast<uintptr_t>(data));
-  munmap(data, size);
+  pages::unmap({data, size});
 }
 
 MappedFile::MappedFile(Path path, MappingOptions options) : path_(std::move(path)) {
-  const Descriptor file = open_to_read(path_, O_NONBLOCK);  // Or a pipe would wait for a writer.
-  struct stat status = {};
-  if (fstat(file.number, &status) != 0) fail_to_read(path_);
-  if (!S_ISREG(status.st_mode)) fail("{} is not an ordinary file; name a file on disk", path_.string());
-  const size_t size = status.st_size;
-  if (size == 0) return;
-
-  void* address = options.mmap
-                      ? mmap(nullptr, size, PROT_READ, MAP_SHARED, file.number, 0)
-                      : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (address == MAP_FAILED) {
-    fail("can't map the {} of {}: {}; try {} --no-mmap", format_bytes(size), path_.string(),
-         last_system_error(), options.mmap ? "with" : "without");
-  }
-  data_ = {static_cast<std::byte*>(address), Unmap{size}};
-
-  if (!options.mmap) {
-    madvise(address, size, MADV_HUGEPAGE);
-    for (std::span rest(data_.get(), size); !rest.empty();) {
-      const size_t count = read_some(file, rest, path_);
-      if (count == 0) fail("{} shrank while it was being read; try again", path_.string());
-      rest = rest.subspan(count);
-    }
-  }
-  const bool is_locked = options.mlock && mlock(address, size) == 0;
-  // Few systems allow it by default, and llama.cpp's users have the flag in their scripts regardless.
-  if (options.mlock && !is_locked) {
-    log_warning(
-        "can't lock the {} of {} in memory: {}; going on without --mlock, which needs a higher `ulimit -l`",
-        format_bytes(size), path_.string(), last_system_error());
-  }
-  if (options.mmap && !is_locked) {
-    const auto start = reinterpret_cast<uintptr_t>(address);
-    const std::scoped_lock lock(releasable().mutex);
-    releasable().end_by_start[start] = start + size;
-  }
+  const pages::Range range = pages::map_file(path_, !options.mmap);
+  if (range.empty()) return;
+  data_ = {range.data(), Unmap{range.size()}};
+  // Few systems allow locking by default, and llama.cpp's users have the flag in their scripts regardless.
+  const bool is_locked = options.mlock && pages::lock(range, path_);
+  if (options.mmap && !is_locked) note_releasable(range);
 }
 
 bool is_mapped_from_file(std::span<const std::byte> bytes) {
@@ -88,36 +79,23 @@ void release_mapped_pages(std::span<const std::byte> bytes) {
   if (mapping == releasable().end_by_start.begin()) return;
   --mapping;
   const uintptr_t end = std::min(start + bytes.size(), mapping->second);
-  if (end <= start) return;
-  const uintptr_t first_page = start - start % sysconf(_SC_PAGESIZE);
-  madvise(reinterpret_cast<void*>(first_page), end - first_page, MADV_DONTNEED);
+  if (end > start) pages::release({const_cast<std::byte*>(bytes.data()), end - start});
 }
 
 MappedFile MappedFile::blank(Path name, size_t size) {
   MappedFile file;
   file.path_ = std::move(name);
   if (size == 0) return file;
-  // No overcommit policy counts memory that can't be written.
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (address == MAP_FAILED) {
-    fail("can't reserve addresses for the {} of {}: {}; raise `ulimit -v`", format_bytes(size),
-         file.path_.string(), last_system_error());
-  }
-  file.data_ = {static_cast<std::byte*>(address), Unmap{size}};
-  const auto start = reinterpret_cast<uintptr_t>(address);
-  const std::scoped_lock lock(releasable().mutex);
-  releasable().end_by_start[start] = start + size;
+  const pages::Range range = pages::map_zeros(size, file.path_);
+  file.data_ = {range.data(), Unmap{size}};
+  note_releasable(range);
   return file;
 }
 
 void MappedFile::fill_blank(size_t offset, std::span<const std::byte> contents) {
   RUDDLE_INVARIANT(offset <= bytes().size() && contents.size() <= bytes().size() - offset);
   if (contents.empty()) return;
-  const size_t lead = offset % sysconf(_SC_PAGESIZE);
-  if (mprotect(data_.get() + offset - lead, lead + contents.size(), PROT_READ | PROT_WRITE) != 0) {
-    fail("can't hold {} of {}: {}; free some memory", format_bytes(contents.size()), path_.string(),
-         last_system_error());
-  }
+  pages::make_writable({data_.get() + offset, contents.size()}, path_);
   std::ranges::copy(contents, data_.get() + offset);
 }
 

@@ -22,7 +22,7 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {data_.get(), data_ ? data_.get_deleter().size : 0}; }
 
   // Stands in for a file that isn't here. It reads as zeros, and takes memory only where it is filled.
-  // It counts as mapped from a file, as that one would, and releasing its pages makes them zeros again.
+  // It counts as mapped from a file, as that one would, and releasing its pages may make them zeros again.
   static MappedFile blank(Path name, size_t size);
   void fill_blank(size_t offset, std::span<const std::byte> contents);
 

@@ -11,6 +11,7 @@ namespace ruddle {
 // service.
 inline std::vector<Path> ollama_folders() {
   if (const auto folder = environment_variable("OLLAMA_MODELS")) return {*folder};
+  if (kOnWindows) return {home_folder() / ".ollama" / "models"};
   std::vector<Path> folders;
   if (environment_variable("HOME")) folders.push_back(home_folder() / ".ollama" / "models");
   folders.emplace_back("/usr/share/ollama/.ollama/models");

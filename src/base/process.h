@@ -9,6 +9,9 @@
 
 namespace ruddle {
 
+// main's arguments, in UTF-8.
+std::vector<std::string> program_arguments(int count, char** arguments);
+
 // The executable file at `name`, or for a bare name the first on the PATH.
 std::optional<Path> find_program(const Path& name);
 

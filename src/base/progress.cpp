@@ -1,13 +1,12 @@
 #include "base/progress.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <utility>
 
 #include "base/environment.h"
 #include "base/log.h"
+#include "base/terminal.h"
 #include "base/units.h"
 
 namespace ruddle {
@@ -24,7 +23,7 @@ ProgressBar::ProgressBar(std::string label, uint64_t total_bytes, uint64_t done_
       total_(total_bytes),
       done_before_(done_before),
       done_(done_before),
-      on_terminal_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
+      on_terminal_(is_terminal(stderr) && environment_variable("TERM") != "dumb") {}
 
 ProgressBar::~ProgressBar() {
   if (shown_ && on_terminal_) std::fputc('\n', stderr);

@@ -8,8 +8,6 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/descriptor.h"
-
 namespace ruddle {
 
 std::string read_system_file(const std::string& path) {
@@ -35,13 +33,6 @@ std::vector<std::string> list_folder(const std::string& path) {
 std::string real_path(const std::string& path) {
   std::error_code error;
   return std::filesystem::canonical(path, error).string();
-}
-
-DeviceAccess try_device_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
-  if (file.number >= 0) return DeviceAccess::kGranted;
-  if (errno == ENOENT) return DeviceAccess::kAbsent;
-  return errno == EACCES || errno == EPERM ? DeviceAccess::kDenied : DeviceAccess::kBroken;
 }
 
 std::optional<uint64_t> leading_number(std::string_view text) {

@@ -1,118 +1,16 @@
 #include "base/terminal.h"
 
-#include <histedit.h>
-#include <langinfo.h>
-#include <poll.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <clocale>
-#include <csignal>
-#include <cstdio>
 #include <iostream>
 #include <string_view>
 
-#include "base/error.h"
-
 namespace ruddle {
-namespace {
 
-constexpr int kHistoryLines = 1000;
-
-std::atomic<bool> interrupted = false;
-struct sigaction action_before_watch;
-
-// libedit decodes by the locale, and would drop all but ASCII in a container that sets none.
-void use_utf8_locale() {
-  if (!std::setlocale(LC_CTYPE, "") || std::string_view(nl_langinfo(CODESET)) != "UTF-8") {
-    std::setlocale(LC_CTYPE, "C.UTF-8");
-  }
-}
-
-}  // namespace
-
-InterruptWatch::InterruptWatch() {
-  interrupted = false;
-  struct sigaction action = {};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, &action_before_watch);
-}
-
-InterruptWatch::~InterruptWatch() { sigaction(SIGINT, &action_before_watch, nullptr); }
-
-bool InterruptWatch::take() { return interrupted.exchange(false); }
-
-class LineReader::Editor {
- public:
-  Editor() {
-    use_utf8_locale();
-    line_ = el_init("ruddle", stdin, screen_, stderr);
-    if (!line_) fail("can't set up line editing on this terminal; give the prompt with -p");
-    history_ = history_init();
-    HistEvent event;
-    history(history_, &event, H_SETSIZE, kHistoryLines);
-    el_set(line_, EL_HIST, history, history_);
-    el_set(line_, EL_EDITOR, "emacs");
-    el_set(line_, EL_SIGNAL, 1);  // Restores the terminal on a signal, and follows its size.
-    el_set(line_, EL_CLIENTDATA, this);
-    el_set(line_, EL_PROMPT, prompt_of);
-    el_set(line_, EL_BIND, "\t", "ed-insert", nullptr);
-    el_set(line_, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
-    el_set(line_, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
-  }
-  Editor(const Editor&) = delete;
-  Editor& operator=(const Editor&) = delete;
-  ~Editor() {
-    el_end(line_);
-    history_end(history_);
-  }
-
-  Status read(const std::string& prompt, std::string& line) {
-    prompt_ = prompt;
-    int count = 0;
-    const char* const text = el_gets(line_, &count);
-    if (!text) {
-      std::fputc('\n', screen_);
-      return interrupted.exchange(false) ? Status::kInterrupted : Status::kEnd;
-    }
-    line = text;
-    if (line.ends_with('\n')) line.pop_back();
-    HistEvent event;
-    if (!line.empty()) history(history_, &event, H_ENTER, line.c_str());
-    return Status::kLine;
-  }
-
- private:
-  static char* prompt_of(EditLine* line) {
-    void* editor = nullptr;
-    el_get(line, EL_CLIENTDATA, &editor);
-    return static_cast<Editor*>(editor)->prompt_.data();
-  }
-
-  // Redirected output is for the answers alone.
-  std::FILE* screen_ = isatty(STDOUT_FILENO) ? stdout : stderr;
-  EditLine* line_ = nullptr;
-  History* history_ = nullptr;
-  std::string prompt_;
-};
-
-LineReader::LineReader() : editor_(isatty(STDIN_FILENO) ? std::make_unique<Editor>() : nullptr) {}
-
-LineReader::~LineReader() = default;
-
-LineReader::Status LineReader::read(const std::string& prompt, std::string& line) {
-  if (editor_) return editor_->read(prompt, line);
+LineReader::Status LineReader::read_plainly(std::string& line) {
   if (!std::getline(std::cin, line)) return Status::kEnd;
   if (line.ends_with('\r')) line.pop_back();
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
   return Status::kLine;
-}
-
-bool LineReader::is_in_paste() const {
-  pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-  return editor_ && poll(&input, 1, 0) > 0 && input.revents == POLLIN;
 }
 
 }  // namespace ruddle

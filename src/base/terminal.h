@@ -1,10 +1,16 @@
 // The user at the keyboard: typed lines and Ctrl-C.
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <string>
 
 namespace ruddle {
+
+bool is_terminal(std::FILE* stream);
+
+// Makes them carry bytes unchanged, and a console show UTF-8 and escape sequences.
+void prepare_standard_streams();
 
 // While one lives, Ctrl-C is noted rather than ending the process. There is at most one at a time.
 class InterruptWatch {
@@ -33,6 +39,8 @@ class LineReader {
   bool is_in_paste() const;
 
  private:
+  static Status read_plainly(std::string& line);
+
   class Editor;
   std::unique_ptr<Editor> editor_;
 };

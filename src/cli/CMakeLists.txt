@@ -1,50 +1,42 @@
-add_executable(ruddle
-  bench_command.cpp
-  bench_report.cpp
-  bench_runner.cpp
-  bench_server_client.cpp
-  bench_server_command.cpp
-  bench_server_report.cpp
-  build_kernels_command.cpp
-  chat_flags.cpp
-  command_line.cpp
-  conversation.cpp
-  convert_command.cpp
-  doctor_command.cpp
-  doctor_report.cpp
-  encoding_flags.cpp
-  grammar_flags.cpp
-  imatrix_command.cpp
-  inspect_command.cpp
-  main.cpp
-  model_flags.cpp
-  passkey_command.cpp
-  perplexity_caches.cpp
-  perplexity_chunks.cpp
-  perplexity_command.cpp
-  placement_flags.cpp
-  plan_command.cpp
-  prediction_quality.cpp
-  quantize_command.cpp
-  reference_logits.cpp
-  run_command.cpp
-  sampling_flags.cpp
-  serve_command.cpp
-  store_commands.cpp
-  tokenize_command.cpp
-  verification.cpp
-)
-target_link_libraries(ruddle PRIVATE
-  CLI11::CLI11
-  nlohmann_json::nlohmann_json
-  ruddle_engine
-  ruddle_models
-  ruddle_rules
-  ruddle_server
-  ruddle_store
-)
-ruddle_use_headers(ruddle json)
-set_source_files_properties(doctor_report.cpp main.cpp PROPERTIES
+ruddle_library(cli JSON
+  SOURCES
+    bench_command.cpp
+    bench_report.cpp
+    bench_runner.cpp
+    bench_server_client.cpp
+    bench_server_command.cpp
+    bench_server_report.cpp
+    build_kernels_command.cpp
+    chat_flags.cpp
+    command_line.cpp
+    conversation.cpp
+    convert_command.cpp
+    doctor_command.cpp
+    doctor_report.cpp
+    encoding_flags.cpp
+    grammar_flags.cpp
+    imatrix_command.cpp
+    inspect_command.cpp
+    model_flags.cpp
+    passkey_command.cpp
+    perplexity_caches.cpp
+    perplexity_chunks.cpp
+    perplexity_command.cpp
+    placement_flags.cpp
+    plan_command.cpp
+    prediction_quality.cpp
+    program.cpp
+    quantize_command.cpp
+    reference_logits.cpp
+    run_command.cpp
+    sampling_flags.cpp
+    serve_command.cpp
+    serving_flags.cpp
+    store_commands.cpp
+    tokenize_command.cpp
+    verification.cpp
+  USES CLI11::CLI11 nlohmann_json::nlohmann_json ruddle_engine ruddle_models ruddle_rules ruddle_server ruddle_store)
+set_source_files_properties(doctor_report.cpp program.cpp PROPERTIES
   COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")
 # These run once; optimizing CLI11 and JSON for them would only slow the build.
 set_source_files_properties(
@@ -52,5 +44,7 @@ set_source_files_properties(
   store_commands.cpp
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
-include(GNUInstallDirs)
-install(TARGETS ruddle)
+add_executable(ruddle main.cpp)
+target_link_libraries(ruddle PRIVATE ruddle_cli)
+ruddle_use_headers(ruddle common)
+ruddle_link_portably(ruddle)

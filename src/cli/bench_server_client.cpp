@@ -1,20 +1,17 @@
 #include "cli/bench_server_client.h"
 
-#include <curl/curl.h>
-
-#include <exception>
 #include <functional>
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
+#include "base/http_client.h"
 #include "formats/json_value.h"
 #include "formats/metadata.h"
 
 namespace ruddle::cli {
 namespace {
 
-constexpr long kConnectSeconds = 10;
+constexpr int kConnectSeconds = 10;
 
 std::string api_root(std::string_view url) {
   while (url.ends_with('/')) url.remove_suffix(1);
@@ -87,63 +84,35 @@ class ServerClient::Connection {
   using Reader = std::function<void(std::string_view)>;
 
   Connection(std::string_view url, const std::string& api_key) : root_(api_root(url)) {
-    if (!curl_) fail("libcurl can't start; check its installation");
-    // Waiting for leave to send a long prompt would add a round trip to its time.
-    std::vector<std::string> lines = {"Content-Type: application/json", "Expect:"};
-    if (!api_key.empty()) lines.push_back("Authorization: Bearer " + api_key);
-    for (const std::string& line : lines) headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
-    set(CURLOPT_HTTPHEADER, headers_.get());
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-    set(CURLOPT_WRITEFUNCTION, &Connection::receive);
-    set(CURLOPT_WRITEDATA, this);
+    usual_.headers = {"Content-Type: application/json"};
+    if (!api_key.empty()) usual_.headers.push_back("Authorization: Bearer " + api_key);
     // A proxy would take this machine's address for its own.
-    for (const char* local : {"://localhost:", "://127.0.0.1:", "://[::1]:"}) {
-      if (root_.find(local) != std::string::npos) set(CURLOPT_NOPROXY, "*");
-    }
+    for (const char* local : {"://localhost:", "://127.0.0.1:", "://[::1]:"})
+      usual_.avoids_proxy |= root_.find(local) != std::string::npos;
   }
 
   // Without a body it is a GET.
-  void send(std::string_view route, const std::string* body, Reader reader) {
-    const std::string url = fmt::format("{}{}", root_, route);
-    set(CURLOPT_URL, url.c_str());
-    body ? set(CURLOPT_POSTFIELDS, body->c_str()) : set(CURLOPT_HTTPGET, 1L);
-    reader_ = std::move(reader);
-    refusal_.clear();
-    const CURLcode code = curl_easy_perform(curl_.get());
-    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
-    if (code != CURLE_OK)
-      fail("the request to {} failed: {}; is the server running?", url, curl_easy_strerror(code));
-    if (status() != 200) fail("{} answered {}: {}", url, status(), printable(refusal_, 400));
-  }
-
- private:
-  void set(CURLoption option, auto value) { curl_easy_setopt(curl_.get(), option, value); }
-
-  long status() const {
-    long code = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &code);
-    return code;
-  }
-
-  static size_t receive(char* data, size_t /*one*/, size_t size, void* erased) {
-    auto& self = *static_cast<Connection*>(erased);
+  void send(std::string_view route, std::optional<std::string_view> body, const Reader& reader) {
+    std::string refusal;
+    HttpCall call = usual_;
+    call.url = fmt::format("{}{}", root_, route);
+    call.body = body;
+    call.on_body = [&](int status, std::string_view piece) {
+      status == 200 ? reader(piece) : void(refusal += piece);
+      return true;
+    };
     try {
-      self.status() == 200 ? self.reader_({data, size}) : void(self.refusal_.append(data, size));
-      return size;
-    } catch (...) {  // It must not unwind through libcurl.
-      self.error_ = std::current_exception();
-      return CURL_WRITEFUNC_ERROR;
+      if (const int status = client_.send(call).status; status != 200)
+        fail("{} answered {}: {}", call.url, status, printable(refusal, 400));
+    } catch (const ConnectionError& error) {
+      fail("the request to {} failed: {}; is the server running?", call.url, error.what());
     }
   }
 
+ private:
   std::string root_;
-  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr, curl_slist_free_all};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
-  Reader reader_;
-  std::string refusal_;
-  std::exception_ptr error_;
+  HttpCall usual_ = {.connect_seconds = kConnectSeconds};
+  HttpClient client_;
 };
 
 ServerClient::ServerClient(std::string_view url, const std::string& api_key)
@@ -153,7 +122,7 @@ ServerClient::~ServerClient() = default;
 
 std::string ServerClient::first_model() {
   std::string text;
-  connection_->send("/models", nullptr, [&](std::string_view bytes) { text += bytes; });
+  connection_->send("/models", std::nullopt, [&](std::string_view bytes) { text += bytes; });
   const std::vector<JsonValue> models = JsonValue::parse(text, "the server's list of models")["data"].items();
   if (models.empty()) fail("the server lists no model; name one with -m");
   return models.front()["id"].string();
@@ -161,7 +130,7 @@ std::string ServerClient::first_model() {
 
 TimedReply ServerClient::time_stream(std::string_view route, const std::string& body) {
   StreamTimer timer;
-  connection_->send(route, &body, [&](std::string_view bytes) { timer.take(bytes); });
+  connection_->send(route, body, [&](std::string_view bytes) { timer.take(bytes); });
   return timer.result();
 }
 

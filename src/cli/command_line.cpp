@@ -142,6 +142,7 @@ void CommandLine::parse() {
       "-v,--verbose", [](std::string_view) { set_log_level(LogLevel::kDebug); }, "Log more")
       .takes_value = false;
   CLI::App app(summary_, "ruddle " + command_);
+  app.allow_windows_style_options(false);  // A path may start with a slash.
   app.get_formatter()->column_width(36);
   for (const Flag& flag : flags_) declare(app, flag);
 

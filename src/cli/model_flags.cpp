@@ -111,6 +111,7 @@ void ModelFlags::add_all_but_cache_types_to(CommandLine& line) {
   add_single_valued_to(line);
   line.add("-dev,--device", device.device, parse_device_id,
            "auto, cpu, reference, hip:N or cuda:N, or a list of GPUs");
+  line.add("-mg,--main-gpu", device.main_gpu, IntWithin{0}, "The GPU with this number, of whichever vendor");
   line.add("-ngl,--n-gpu-layers,--gpu-layers", device.gpu_layers, parse_gpu_layers,
            "Layers on the GPU, counted from the last: a number, all or auto");
   line.add("-t,--threads", device.threads, parse_threads, "CPU threads");
@@ -224,9 +225,15 @@ Plan ModelFlags::plan_for(Model& opened, const Device& chosen) const {
 }
 
 std::string read_prompt_file(const std::string& path) {
-  std::string text =
-      path == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : read_text_file(path);
-  if (text.ends_with('\n')) text.resize(text.size() - (text.ends_with("\r\n") ? 2 : 1));
+  const std::string saved =
+      path == "-" ? decode_text({std::istreambuf_iterator<char>(std::cin), {}}, "standard input")
+                  : read_text_file(path);
+  std::string text;
+  for (const char byte : saved) {
+    if (byte == '\n' && text.ends_with('\r')) text.pop_back();
+    text += byte;
+  }
+  if (text.ends_with('\n')) text.pop_back();
   return text;
 }
 

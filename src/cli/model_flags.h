@@ -67,7 +67,8 @@ struct ModelFlags {
   PlanOptions plan_options() const;
 };
 
-// A text file without its last line break, as llama.cpp reads prompts. "-" is standard input.
+// A text file without its last line break, as llama.cpp reads prompts, and with LF for CRLF.
+// "-" is standard input.
 std::string read_prompt_file(const std::string& path);
 
 }  // namespace ruddle::cli

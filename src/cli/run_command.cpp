@@ -184,7 +184,8 @@ LineReader::Status Chat::read_message(LineReader& reader, std::string& message) 
 void Chat::converse(LineReader& reader, const std::optional<std::string>& first_message) {
   interrupts_.emplace();
   if (first_message) answer(*first_message);
-  log_info("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves.");
+  log_info("Ctrl-C stops an answer, /clear starts afresh, and {}/exit leaves.",
+           kOnWindows ? "" : "Ctrl-D or ");
   while (true) {
     interrupts_->take();  // One that came just as the last answer ended.
     std::string message;

@@ -137,6 +137,15 @@ std::vector<std::string> choose_device_ids(const DeviceOptions& options,
     if (is_gpu_id(id)) fail("-ngl 0 keeps the model off the GPU, but --device is {}; drop one of them", id);
     return {id == "auto" ? "cpu" : id};
   }
+  if (options.main_gpu) {
+    if (id != "auto") fail("--main-gpu and --device both choose the device; drop one of them");
+    const gpu::GpuSurvey found = survey();
+    for (const gpu::GpuCandidate& card : found.candidates) {
+      if (card.info.id.ends_with(fmt::format(":{}", *options.main_gpu))) return {card.info.id};
+    }
+    // Scripts name GPU 0 whatever the machine has.
+    if (options.main_gpu != 0) fail("there is no GPU {}; `ruddle doctor` lists them", *options.main_gpu);
+  }
   return id == "auto" ? best_device_ids(survey(), options.gpu_layers, is_enough) : split_at(",", id);
 }
 

@@ -19,7 +19,8 @@ struct DeviceOptions {
   int threads = 0;                // For the CPU. 0 takes what the system allows.
   gpu::GpuOptions gpu;
   HostingPolicy hosting;
-  bool self_test = true;  // False where nothing will be computed.
+  std::optional<int> main_gpu;  // With "auto", the N of hip:N or cuda:N.
+  bool self_test = true;        // False where nothing will be computed.
 };
 
 // The card that "auto" takes, or null.

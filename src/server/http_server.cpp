@@ -17,7 +17,7 @@
 #include <thread>
 
 #include "base/log.h"
-#include "base/sockets.h"
+#include "base/platform.h"
 #include "server/api_error.h"
 #include "server/http_parser.h"
 #include "server/outbox.h"

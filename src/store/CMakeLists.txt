@@ -13,5 +13,5 @@ ruddle_library(store
     model_presets.cpp
     ollama_store.cpp
     resolve.cpp
-  USES ruddle_convert CURL::libcurl OpenSSL::Crypto)
+  USES ruddle_convert)
 set_source_files_properties(http.cpp PROPERTIES COMPILE_DEFINITIONS RUDDLE_VERSION="${PROJECT_VERSION}")

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
+
+#include "base/ascii.h"
 
 namespace ruddle {
 namespace {
@@ -98,7 +101,27 @@ std::string jinja_for(const Format& format) {
   return jinja;
 }
 
+std::string plain_name(std::string_view name) {
+  std::string plain = ascii_lowercase(name);
+  std::erase_if(plain, [](char letter) { return letter == ' ' || letter == '-'; });
+  return plain;
+}
+
 }  // namespace
+
+std::optional<TemplateFamily> template_named(std::string_view name) {
+  for (const Format& format : kFormats) {
+    if (plain_name(format.name) == plain_name(name)) return TemplateFamily{format.name, jinja_for(format)};
+  }
+  return std::nullopt;
+}
+
+std::string template_names() {
+  std::vector<std::string> names;
+  for (const Format& format : kFormats) names.push_back(plain_name(format.name));
+  std::ranges::sort(names);
+  return fmt::to_string(fmt::join(names, ", "));
+}
 
 std::optional<TemplateFamily> recognize_template(std::string_view source) {
   const auto is_there = [&](std::string_view marker) {

@@ -16,4 +16,8 @@ struct TemplateFamily {
 // `source` may be in either language.
 std::optional<TemplateFamily> recognize_template(std::string_view source);
 
+// By its name in lower case and without punctuation, such as llama3.
+std::optional<TemplateFamily> template_named(std::string_view name);
+std::string template_names();
+
 }  // namespace ruddle

@@ -6,15 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/error.h"
+#include "base/http_client.h"
 
 namespace ruddle {
-
-// No whole answer came. Trying again may help.
-class ConnectionError : public Error {
- public:
-  using Error::Error;
-};
 
 struct HttpRequest {
   std::string url;
@@ -30,7 +24,7 @@ struct HttpRequest {
 };
 
 struct HttpResponse {
-  long status = 0;
+  int status = 0;
   std::string link;  // The Link header.
 
   bool ok() const { return status == 200 || status == 206; }

@@ -24,7 +24,9 @@ constexpr uint64_t kMaxPageBytes = 64 * kMiB;
 
 Path hugging_face_home() {
   if (const auto folder = environment_variable("HF_HOME")) return *folder;
-  return user_cache_folder() / "huggingface";
+  // Its client keeps to this place on Windows too.
+  const auto cache = environment_variable("XDG_CACHE_HOME");
+  return (cache ? Path(*cache) : home_folder() / ".cache") / "huggingface";
 }
 
 std::string endpoint() {

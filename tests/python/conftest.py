@@ -1,6 +1,8 @@
 """Fixtures for driving the `ruddle` binary. Those that need something from outside skip without it."""
 
+import importlib
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from gpu_targets import OBJECT_OF, dump_kernels
 from radeon_machine import Machine
 from random_llama import write_random_llama
 from serving import Server
+from wine import Wine
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -82,6 +85,43 @@ def ruddle_binary():
 @pytest.fixture
 def ruddle(ruddle_binary, tmp_path_factory):
     return Ruddle(ruddle_binary, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def library(ruddle_binary):
+    return ruddle_binary.with_name("libruddle.so")
+
+
+@pytest.fixture(scope="session")
+def package(library):
+    """The Python package of this checkout, over the built library."""
+    os.environ["RUDDLE_LIBRARY"] = str(library)
+    return importlib.import_module("ruddle")
+
+
+@pytest.fixture(scope="session")
+def windows_build():
+    if not (ROOT / "build-windows/ruddle.exe").exists():
+        pytest.skip("there is no Windows build; run `make windows`")
+    return ROOT / "build-windows"
+
+
+@pytest.fixture(scope="session")
+def wine(tmp_path_factory):
+    """A Windows installation of the tests' own; see wine.py."""
+    if not shutil.which("wine"):
+        pytest.skip("Wine isn't installed")
+    with Wine(tmp_path_factory.mktemp("wine")) as installation:
+        yield installation
+
+
+@pytest.fixture
+def exe(windows_build, wine, tmp_path_factory):
+    """As `ruddle`, but it runs ruddle.exe under Wine."""
+    launcher = wine.launcher(windows_build / "ruddle.exe", tmp_path_factory.mktemp("launcher"))
+    program = Ruddle(launcher, tmp_path_factory.mktemp("home"))
+    program.env["RUDDLE_HOME"] = wine.path(program.home)
+    return program
 
 
 @pytest.fixture

@@ -53,5 +53,10 @@ target_link_libraries(hipsim PRIVATE hipsim_core nlohmann_json::nlohmann_json)
 target_precompile_headers(hipsim PRIVATE ${RUDDLE_COMMON_HEADERS})
 target_link_options(hipsim PRIVATE LINKER:--exclude-libs,ALL)
 
+# Lets a Windows program under Wine reach hipsim; see wine/bridge.cpp.
+add_library(hipsim_wine SHARED wine/preload.cpp)
+target_compile_definitions(hipsim_wine PRIVATE HIPSIM_LIBRARY="$<TARGET_FILE:hipsim>")
+target_link_libraries(hipsim_wine PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(hipsim-check check.cpp)
 target_link_libraries(hipsim-check PRIVATE hipsim_core)

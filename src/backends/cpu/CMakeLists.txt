@@ -26,7 +26,7 @@ function(ruddle_cpu_kernels name)
   target_include_directories(ruddle_cpu_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(ruddle_cpu_${name} PRIVATE RUDDLE_ISA=${name})
   # Vectors are passed only to inlined functions, so their calling convention doesn't matter.
-  target_compile_options(ruddle_cpu_${name} PRIVATE -Wno-psabi ${ARGN})
+  target_compile_options(ruddle_cpu_${name} PRIVATE -O2 -Wno-psabi ${ARGN})
   target_sources(ruddle_cpu PRIVATE $<TARGET_OBJECTS:ruddle_cpu_${name}>)
 endfunction()
 

@@ -1,9 +1,14 @@
 include(${PROJECT_SOURCE_DIR}/cmake/GpuTargets.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/GpuKernels.cmake)
 
-ruddle_choose_gpu_targets(targets)
-ruddle_embed_kernels(embedded_images ${targets})
-ruddle_add_kernel_lint(tidy-kernels gfx1201 sm_80)
+if(RUDDLE_KERNELS_FROM)
+  # Kernels are the same on every system, so a cross-build takes those of a finished native one.
+  set(embedded_images ${RUDDLE_KERNELS_FROM}/kernels/embedded_images.cpp)
+else()
+  ruddle_choose_gpu_targets(targets)
+  ruddle_embed_kernels(embedded_images ${targets})
+  ruddle_add_kernel_lint(tidy-kernels gfx1201 sm_80)
+endif()
 
 # ccache can't see what #embed reads, and would hand back the kernels of an earlier build.
 ruddle_library(gpu_images SOURCES ${embedded_images})
@@ -18,7 +23,6 @@ ruddle_library(gpu
     drivers/hip_cards.cpp
     drivers/hip_search.cpp
     drivers/hip_variables.cpp
-    drivers/radeon_diagnosis.cpp
     drivers/radeon_system.cpp
     drivers/runtime_driver.cpp
     expert_costs.cpp
@@ -44,3 +48,8 @@ ruddle_library(gpu
     step_runner.cpp
     weight_upload.cpp
   USES ruddle_gpu_images ruddle_ops PkgConfig::xxhash PkgConfig::zstd)
+if(WIN32)
+  target_sources(ruddle_gpu PRIVATE drivers/windows/radeon_driver.cpp)
+else()
+  target_sources(ruddle_gpu PRIVATE drivers/posix/radeon_diagnosis.cpp drivers/posix/radeon_files.cpp)
+endif()

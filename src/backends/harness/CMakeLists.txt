@@ -15,6 +15,8 @@ ruddle_library(harness
     timing.cpp
   USES ruddle_reference)
 
-add_executable(ruddle-ops ops_main.cpp)
-target_link_libraries(ruddle-ops PRIVATE ruddle_cpu ruddle_gpu ruddle_harness)
-target_compile_options(ruddle-ops PRIVATE -O0)  # It only parses flags, and CLI11 is slow to optimize.
+if(NOT WIN32)
+  add_executable(ruddle-ops ops_main.cpp)
+  target_link_libraries(ruddle-ops PRIVATE ruddle_cpu ruddle_gpu ruddle_harness)
+  target_compile_options(ruddle-ops PRIVATE -O0)  # It only parses flags, and CLI11 is slow to optimize.
+endif()

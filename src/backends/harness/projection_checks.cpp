@@ -106,7 +106,7 @@ std::vector<float> product_tolerances(const ProjectionCase& shape, const Project
   std::vector<double> variances;  // [channels][groups], for a peak of 1.
   for (const Project::Segment& segment : op.segments) {
     const bool rounded = shape.has(kRounded) && weight_format(segment.weight.type).quantized;
-    const double noise = rounded ? std::hypot(kInt8Noise, kF16Noise) : kF16Noise;
+    const double noise = rounded ? std::sqrt(kInt8Noise * kInt8Noise + kF16Noise * kF16Noise) : kF16Noise;
     std::vector<float> weights(shape.columns);
     for (int channel = 0; channel < segment.weight.rows; ++channel) {
       dequantize(segment.weight.type, segment.weight.row(channel), weights);

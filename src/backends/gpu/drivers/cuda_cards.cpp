@@ -6,6 +6,7 @@
 #include "backends/gpu/drivers/runtime_driver.h"
 #include "backends/gpu/kernels/layouts.h"
 #include "base/log.h"
+#include "base/platform.h"
 #include "base/shared_library.h"
 
 namespace ruddle::gpu {
@@ -163,7 +164,7 @@ Card describe_card(const Cuda& cuda, int index) {
 CardSearch find_cuda_cards() {
   std::optional<SharedLibrary> library;
   try {
-    library.emplace("libcuda.so.1");
+    library.emplace(kOnWindows ? "nvcuda.dll" : "libcuda.so.1");
   } catch (const Error& error) {
     log_debug("no NVIDIA driver: {}", error.what());
     return {};

@@ -10,6 +10,8 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/isolated_call.h"
+#include "base/platform.h"
+#include "base/shared_library.h"
 #include "base/system_files.h"
 
 namespace ruddle::gpu {
@@ -17,8 +19,6 @@ namespace {
 
 // Hygon's DTK calls its fork of the runtime galaxyhip.
 constexpr std::array kLibraryStems = {"libamdhip64.so", "libgalaxyhip.so"};
-constexpr std::array kSystemNames = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
-                                     "libamdhip64.so", "libgalaxyhip.so.5"};
 constexpr std::array kLibraryFolders = {"/lib/", "/lib64/", "/hip/lib/", "/core/lib/"};
 
 // {6, 10, 1} for "rocm-6.10.1".
@@ -31,7 +31,7 @@ std::vector<uint64_t> numbers_in(std::string name) {
 }
 
 // ROCM_PATH, and then /opt/rocm and /opt/dtk, each followed by its numbered versions from the newest.
-std::vector<std::string> installations(const std::string& root) {
+[[maybe_unused]] std::vector<std::string> installations(const std::string& root) {
   std::vector<std::string> folders;
   if (const auto path = environment_variable("ROCM_PATH")) folders.push_back(*path);
   const std::string opt = root + "/opt/";
@@ -67,8 +67,16 @@ struct Probe {
 
 enum class Overrides { kObeyed, kDropped };
 
+// A runtime that the host program has started doesn't survive a fork.
+std::optional<std::string> runtime_of_host() {
+  for (const char* name : kRuntimeNames) {
+    if (auto loaded = SharedLibrary::name_if_loaded(name)) return loaded;
+  }
+  return std::nullopt;
+}
+
 Probe probe(const std::string& library, Overrides overrides) {
-  std::istringstream answer(call_isolated([&] {
+  const auto ask = [&] {
     if (overrides == Overrides::kDropped) unset_override_variables();
     const HipApi hip(library);
     const Probe started = {hip.version()};
@@ -77,7 +85,8 @@ Probe probe(const std::string& library, Overrides overrides) {
     for (const HipDevice& device : hip.devices())
       lines += fmt::format("{}\n{}\n", device.pci_address, device.target.base);
     return lines;
-  }));
+  };
+  std::istringstream answer(library == runtime_of_host() ? ask() : call_isolated(ask));
   Probe result;
   std::string version, address, target;
   std::getline(answer, version);
@@ -163,17 +172,25 @@ std::map<std::string, std::string> targets_without_overrides(const std::string& 
 
 HipSearch search_for_hip(const RadeonSystem& system) {
   Searcher searcher(system);
+  // Two runtimes in one process, such as PyTorch's and the system's, would fight over the cards.
+  const std::optional<std::string> hosts_own = runtime_of_host();
   if (const auto library = environment_variable("RUDDLE_HIP_LIBRARY")) {
     searcher.try_library(*library);
   } else {
-    for (const std::string& folder : installations(system.root)) searcher.try_installation(folder);
-    // The system's own search can't be pointed at another root.
-    if (system.root.empty()) {
-      for (const char* name : kSystemNames) searcher.try_library(name);
+    if (hosts_own) searcher.try_library(*hosts_own);
+    if constexpr (kOnWindows) {
+      for (const std::string& path : runtime_paths()) searcher.try_library(path);
+    } else {
+      for (const std::string& folder : installations(system.root)) searcher.try_installation(folder);
+      // The system's own search can't be pointed at another root.
+      if (system.root.empty()) {
+        for (const char* name : kRuntimeNames) searcher.try_library(name);
+      }
     }
   }
   HipSearch search = searcher.finish();
-  if (search.library && !override_variables().empty())
+  // Dropping the variables is harmless only in another process.
+  if (!kOnWindows && search.library && search.library != runtime_of_host() && !override_variables().empty())
     search.own_targets = targets_without_overrides(*search.library);
   return search;
 }

@@ -55,6 +55,7 @@ bool runs_same_code(const std::string& one, const std::string& other) {
 }  // namespace
 
 void prepare_hip_variables() {
+  if (is_guest) return;
   // The runtime refuses to start on an empty override, which is how people switch one off.
   for (const std::string& name : override_names()) {
     if (exact_environment_variable(name.c_str()) == "") unset_environment_variable(name.c_str());

@@ -1,4 +1,4 @@
-// What Linux says about AMD GPUs, whether or not a runtime is installed.
+// What the system says about AMD GPUs, whether or not a runtime is installed.
 #pragma once
 
 #include <cstdint>

@@ -11,6 +11,11 @@ SharedLibrary::SharedLibrary(std::string name)
   if (handle_ == nullptr) fail("{}", dlerror());
 }
 
+std::optional<std::string> SharedLibrary::name_if_loaded(const char* name) {
+  if (dlopen(name, RTLD_NOW | RTLD_NOLOAD) == nullptr) return std::nullopt;
+  return name;
+}
+
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }
 
 }  // namespace ruddle

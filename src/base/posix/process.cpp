@@ -6,8 +6,8 @@
 #include <array>
 #include <sstream>
 
-#include "base/descriptor.h"
 #include "base/environment.h"
+#include "base/posix/descriptor.h"
 
 namespace ruddle {
 namespace {
@@ -40,6 +40,10 @@ pid_t start(const Path& program, std::vector<std::string> arguments, const Descr
 
 }  // namespace
 
+std::vector<std::string> program_arguments(int count, char** arguments) {
+  return {arguments, arguments + count};
+}
+
 std::optional<Path> find_program(const Path& name) {
   if (name.has_parent_path()) return is_executable(name) ? std::optional(name) : std::nullopt;
   std::istringstream folders(environment_variable("PATH").value_or(""));
@@ -56,10 +60,8 @@ ProgramResult run_program(const Path& program, const std::vector<std::string>& a
   // The writing end closes here, so reading ends when the child's copy does.
   const pid_t child = start(program, arguments, Descriptor(ends[1]));
 
-  std::string output;
-  std::array<char, 4096> buffer{};
-  while (const size_t count = read_some(reading, std::as_writable_bytes(std::span(buffer)), program))
-    output.append(buffer.data(), count);
+  std::string output =
+      read_to_end([&](std::span<std::byte> into) { return read_some(reading, into, program); });
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }

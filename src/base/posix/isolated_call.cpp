@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace ruddle {
 namespace {
@@ -30,14 +30,6 @@ constexpr char kThrew = '\2';
   _exit(0);
 }
 
-std::string read_to_end(const Descriptor& pipe) {
-  std::string text;
-  std::array<char, 4096> buffer;
-  while (const size_t count = read_some(pipe, std::as_writable_bytes(std::span(buffer)), "a pipe"))
-    text.append(buffer.data(), count);
-  return text;
-}
-
 }  // namespace
 
 std::string call_isolated(const std::function<std::string()>& work) {
@@ -49,7 +41,8 @@ std::string call_isolated(const std::function<std::string()>& work) {
   close(ends[1]);
   if (child < 0) return work();
 
-  std::string text = read_to_end(from_child);
+  std::string text =
+      read_to_end([&](std::span<std::byte> into) { return read_some(from_child, into, "a pipe"); });
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }

@@ -1,0 +1,42 @@
+# Libraries whose names differ between distributions are linked statically, where the system has them so. What
+# Debian 12 builds then needs only glibc 2.34, libgcc and OpenSSL 3.
+add_link_options(LINKER:--as-needed)
+
+# Makes an imported target stand for the archives of these names, if all are there.
+function(ruddle_prefer_archives target)
+  set(archives)
+  foreach(name ${ARGN})
+    find_library(RUDDLE_ARCHIVE_${name} lib${name}.a)
+    if(NOT RUDDLE_ARCHIVE_${name})
+      return()
+    endif()
+    list(APPEND archives ${RUDDLE_ARCHIVE_${name}})
+  endforeach()
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "INTERFACE_LIBRARY")
+    set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${archives}")
+  else()
+    set_target_properties(${target} PROPERTIES IMPORTED_CONFIGURATIONS "" IMPORTED_LOCATION "${archives}")
+  endif()
+endfunction()
+
+ruddle_prefer_archives(PkgConfig::pcre2 pcre2-8)
+ruddle_prefer_archives(PkgConfig::utf8proc utf8proc)
+ruddle_prefer_archives(PkgConfig::zstd zstd)
+ruddle_prefer_archives(PkgConfig::xxhash xxhash)
+if(fmt_VERSION VERSION_LESS 10)
+  set(RUDDLE_OWN_FMT ${PROJECT_SOURCE_DIR}/src/base/fmt_library.cpp)
+endif()
+if(yaml-cpp_VERSION VERSION_LESS 0.8)
+  ruddle_prefer_archives(yaml-cpp yaml-cpp)
+endif()
+
+# For what is shipped.
+function(ruddle_link_portably target)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a OUTPUT_VARIABLE archive)
+  if(IS_ABSOLUTE "${archive}" AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--wrap=arc4random)
+  endif()
+  target_link_options(${target} PRIVATE LINKER:--wrap=__libc_single_threaded)
+  target_sources(${target} PRIVATE ${RUDDLE_OWN_FMT})
+endfunction()

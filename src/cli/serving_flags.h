@@ -1,0 +1,34 @@
+// The flags of `serve` that concern the model rather than HTTP. The C API takes the same.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/model_flags.h"
+#include "cli/sampling_flags.h"
+#include "server/served_model.h"
+
+namespace ruddle::cli {
+
+// An empty variable in `--api-key "$KEY"` must not leave the server open.
+std::string nonempty_item(std::string_view text);
+
+struct ServingFlags {
+  ModelFlags model;
+  SamplingFlags sampling;
+  server::ServingOptions serving = {.max_queue = 256};
+  std::vector<std::string> aliases;
+  std::optional<std::string> chat_template;
+  std::optional<std::string> cache_folder;
+  std::optional<uint64_t> cache_bytes;
+  int parallel = -1;
+  std::optional<int> max_tokens;
+
+  void add_to(CommandLine& line);
+  // After parsing: checks the flags, and fills in the model's presets.
+  void settle();
+  server::ServingOptions serving_options(const Model& opened) const;
+};
+
+}  // namespace ruddle::cli

@@ -1,0 +1,21 @@
+# Stand-ins for the Windows driver's HIP runtime: hipsim.dll, and two broken ones.
+set(api ${PROJECT_SOURCE_DIR}/src/backends/gpu/drivers/hip_api)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${api}.cpp ${api}.h)
+file(READ ${api}.cpp source)
+file(READ ${api}.h header)
+string(REGEX MATCHALL "\"hip[A-Z][A-Za-z0-9]+\"" functions "${source}${header}")
+list(TRANSFORM functions REPLACE "\"(.+)\"" "HIPSIM_FORWARD(\\1)\n")
+list(JOIN functions "" functions)
+file(CONFIGURE OUTPUT hip_functions.inc CONTENT "${functions}")
+
+file(CONFIGURE OUTPUT absent.c CONTENT "__declspec(dllexport) int hipAbsent(void) { return 0; }\n")
+add_library(hipsim_absent SHARED ${CMAKE_CURRENT_BINARY_DIR}/absent.c)
+
+foreach(name hipsim hipsim_no_device hipsim_needs_another)
+  add_library(${name} SHARED bridge.cpp)
+  string(TOUPPER ${name} variant)
+  target_compile_definitions(${name} PRIVATE ${variant})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  set_target_properties(${name} PROPERTIES PREFIX "")
+endforeach()
+target_link_libraries(hipsim_needs_another PRIVATE hipsim_absent)
