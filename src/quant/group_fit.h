@@ -85,8 +85,12 @@ class Groups {
       squares += values_[i] * values_[i];
     }
     // An error in a large weight does more harm than its square suggests.
+    // With eight levels and no importance matrix, it measures better to count the large ones for still more.
+    const bool is_steep = Codes::kLeast == -4 && !is_uneven_;
     for (int i = 0; i < size; ++i) {
-      weights_[i] *= __builtin_elementwise_sqrt(squares * (kEvenness / size) + values_[i] * values_[i]);
+      const Lanes own = values_[i] * values_[i];
+      weights_[i] *= is_steep ? squares * (kSteepEvenness / size) + own
+                              : __builtin_elementwise_sqrt(squares * (kEvenness / size) + own);
       total_weight_ += weights_[i];
       total_value_ += weights_[i] * values_[i];
     }
@@ -169,7 +173,7 @@ class Groups {
   const Lanes& total_value() const { return total_value_; }
 
  private:
-  static constexpr float kEvenness = 2;
+  static constexpr float kEvenness = 2, kSteepEvenness = 0.5F;
 
   RUDDLE_INLINE void try_refit(const Line& start, Best& best) const {
     const Sums own = sums(start);

@@ -42,7 +42,11 @@ def outside(tmp_path):
 
     def run(*command, **variables):
         variables = {name: str(value) for name, value in {"RUDDLE_HOME": tmp_path, **variables}.items()}
-        return subprocess.check_output(command, cwd=tmp_path, env=env | variables, text=True, timeout=3600)
+        result = subprocess.run(
+            command, cwd=tmp_path, env=env | variables, input="", capture_output=True, text=True, timeout=3600
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
 
     return run
 
