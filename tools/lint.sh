@@ -15,6 +15,9 @@ sources() {
 }
 
 check clang-format xargs -0 clang-format-22 --dry-run --Werror < <(sources -name '*.cpp' -o -name '*.[ch]')
+# clang-tidy's modernize-use-using would take over a minute to say the same.
+lacks() { ! xargs -0 grep -nw "$1" | grep .; }
+check "no typedef in C++" lacks typedef < <(sources \( -name '*.cpp' -o -name '*.h' \) -not -path './include/*')
 check "ruff format" .venv/bin/ruff format --check
 check "ruff check" .venv/bin/ruff check
 check mypy xargs -0 --no-run-if-empty .venv/bin/mypy < <(sources -name '*.py' -not -path './tests/*')

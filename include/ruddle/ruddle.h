@@ -26,8 +26,6 @@
 extern "C" {
 #endif
 
-/* NOLINTBEGIN(modernize-use-using): this is C. */
-
 /* Errors are negative, and ruddle_last_error() has their message. */
 typedef enum ruddle_status {
   RUDDLE_OK = 0,
@@ -141,8 +139,6 @@ RUDDLE_API void ruddle_request_free(ruddle_request* request);
 /* The `ruddle` program itself, which takes over the standard streams and Ctrl-C. arguments[0] is its name.
  * Returns its exit status. */
 RUDDLE_API int ruddle_main(int count, const char* const* arguments);
-
-/* NOLINTEND(modernize-use-using) */
 
 #ifdef __cplusplus
 }

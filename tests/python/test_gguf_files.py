@@ -118,7 +118,7 @@ def test_a_type_that_does_not_run_is_named_and_can_be_inspected(ruddle, whole, t
     tensors = {**read_tensors(whole), "blk.0.ffn_up.weight": (blocks, Type.TQ2_0)}
     path = rewrite(whole, tmp_path / "iq.gguf", tensors)
     assert "blk.0.ffn_up.weight has type TQ2_0" in ruddle.error("run", path, "-p", "Hi")
-    assert "2.31 bits each" in ruddle("inspect", path, "--tensors").stdout
+    assert "2.06 bits each" in ruddle("inspect", path, "--tensors").stdout
 
 
 def test_inspect_knows_the_size_of_every_upstream_type(ruddle, whole, tmp_path):

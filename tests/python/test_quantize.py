@@ -181,13 +181,13 @@ def test_e7_an_expert_that_saw_no_input_gets_neutral_weights(ruddle, random_mode
     gapped = full * (np.arange(8) != 5)[:, None]
 
     def quantized(sums):
-        flags = [] if sums is None else ["--imatrix", write_importance(tmp_path / "sums.gguf", {name: sums})]
+        flags = ["--imatrix", write_importance(tmp_path / "sums.gguf", {name: sums})]
         log = ruddle("quantize", *flags, experts, tmp_path / "out.gguf", "q4_k_s").stderr
         return decoded(tmp_path / "out.gguf")[name], log
 
-    (plain, _), (weighted, quiet), (mixed, log) = map(quantized, (None, full, gapped))
+    (even, _), (weighted, quiet), (mixed, log) = map(quantized, (np.ones_like(full), full, gapped))
     assert "1 of the 8 matrices" in log and "warning" not in quiet and np.isfinite(mixed).all()
-    assert np.array_equal(mixed[5], plain[5]) and not np.array_equal(weighted[5], plain[5])
+    assert np.array_equal(mixed[5], even[5]) and not np.array_equal(weighted[5], even[5])
     assert np.array_equal(np.delete(mixed, 5, 0), np.delete(weighted, 5, 0))
 
 
