@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <deque>
+#include <numeric>
 
 #include "backends/harness/timing.h"
 #include "backends/reference/reference_device.h"
@@ -100,12 +101,21 @@ Fault in_outputs(const std::function<void(Step::Output&)>& change) {
   return {.in_step = [change](Step& step) { std::ranges::for_each(step.outputs, change); }};
 }
 
-// Multiplies `count` neighbouring weights of the last channel by `factor`.
-Fault in_weights(int count, float factor) {
+float mean_square(std::span<const float> values) {
+  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0F) / values.size();
+}
+
+// Multiplies `count` neighbouring weights of the last channel by `factor`. They are the last whose mean
+// square is at least `least_share` of the channel's: a group's random scale can be 0, which no factor makes
+// wrong.
+Fault in_weights(int count, float factor, float least_share = 0) {
   return in_op<Project>([=, kept = std::make_shared<std::deque<std::vector<float>>>()](Project& op) {
     Weight& weight = op.segments[0].weight;
     std::vector<float>& values = kept->emplace_back(weight.to_floats());
-    for (float& value : std::span(values).last(count)) value *= factor;
+    std::span channel = std::span(values).last(weight.columns);
+    const float least = least_share * mean_square(channel);
+    while (mean_square(channel.last(count)) < least) channel = channel.first(channel.size() - count);
+    for (float& value : channel.last(count)) value *= factor;
     weight.type = WeightType::kF32;
     weight.data = reinterpret_cast<const std::byte*>(values.data());
   });
@@ -117,7 +127,7 @@ TEST(Harness, CatchesOneWrongScaleOrLaneInEveryFormat) {
   for (const WeightFormat& format : weight_formats()) {
     const std::string filter = "project " + std::string(format.name) + " 19x";
     const auto located = ContainsRegex("out at row [0-9]+, column 18 is .*, expected .* within");
-    EXPECT_THAT(first_failure(in_weights(16, 1.05F), Level::kQuick, filter), located) << format.name;
+    EXPECT_THAT(first_failure(in_weights(16, 1.05F, 0.1F), Level::kQuick, filter), located) << format.name;
     EXPECT_THAT(first_failure(in_weights(2, 0), Level::kQuick, filter), located) << format.name;
     EXPECT_THAT(first_failure(in_weights(4, 0), Level::kQuick, filter + " rows=1"), located) << format.name;
   }

@@ -53,7 +53,8 @@ TEST(HubSelection, TakesOnlyWhatConversionReads) {
       "README.md",         "added_tokens.json", "config.json",      "consolidated.safetensors",
       "model.safetensors", "onnx/config.json",  "pytorch_model.bin"};
   EXPECT_THAT(selected(":q8_0", files), ElementsAre("config.json", "added_tokens.json", "model.safetensors"));
-  EXPECT_THAT(error_of([&] { selected(":Q4_K_M", files); }), HasSubstr("convert only to"));
+  EXPECT_EQ(selected(":Q4_K_M", files), selected(":q8_0", files));
+  EXPECT_THAT(error_of([&] { selected(":IQ1_S", files); }), HasSubstr("convert only to"));
 }
 
 TEST(HubName, MustBeOwnerAndRepository) {
