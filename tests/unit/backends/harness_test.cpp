@@ -106,8 +106,8 @@ float mean_square(std::span<const float> values) {
 }
 
 // Multiplies `count` neighbouring weights of the last channel by `factor`. They are the last whose mean
-// square is at least `least_share` of the channel's: a group's random scale can be 0, which no factor makes
-// wrong.
+// square is at least `least_share` of the channel's: a group's random scale can be 0, or so small that a few
+// percent of it are within the rounding of the others.
 Fault in_weights(int count, float factor, float least_share = 0) {
   return in_op<Project>([=, kept = std::make_shared<std::deque<std::vector<float>>>()](Project& op) {
     Weight& weight = op.segments[0].weight;
@@ -127,7 +127,7 @@ TEST(Harness, CatchesOneWrongScaleOrLaneInEveryFormat) {
   for (const WeightFormat& format : weight_formats()) {
     const std::string filter = "project " + std::string(format.name) + " 19x";
     const auto located = ContainsRegex("out at row [0-9]+, column 18 is .*, expected .* within");
-    EXPECT_THAT(first_failure(in_weights(16, 1.05F, 0.1F), Level::kQuick, filter), located) << format.name;
+    EXPECT_THAT(first_failure(in_weights(16, 1.05F, 0.25F), Level::kQuick, filter), located) << format.name;
     EXPECT_THAT(first_failure(in_weights(2, 0), Level::kQuick, filter), located) << format.name;
     EXPECT_THAT(first_failure(in_weights(4, 0), Level::kQuick, filter + " rows=1"), located) << format.name;
   }
