@@ -85,7 +85,7 @@ def test_a_checkpoint_is_downloaded_and_converted_once(ruddle, hub, checkpoint):
     assert set(downloaded(hub)) == set(hub.files) - {"README.md", "pytorch_model.bin"}
     hub.files["README.md"] = b"Changed"
     assert resolve(ruddle) == (path, "") and not downloaded(hub)
-    assert "to Q8_0" in resolve(ruddle, MODEL + ":q8_0")[1] and not downloaded(hub)
+    assert "Q8_0 gives" in resolve(ruddle, MODEL + ":q8_0")[1] and not downloaded(hub)
 
 
 def test_an_update_fetches_only_what_changed(ruddle, hub):

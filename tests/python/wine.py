@@ -21,21 +21,27 @@ class Wine:
         }
 
     def __enter__(self):
-        # Otherwise Wine's services start again for each program, and hold its pipes open.
-        self.control("wineserver", "--persistent")
         self.control("wine", "wineboot", "--init")
         self.control("wine", "winecfg", "-v", "win10")
+        # Without a screen, asking for the display adapters takes seconds. The setting needs a restart.
         self.control("wine", "reg", "add", r"HKCU\Software\Wine\Drivers", "/v", "Graphics", "/d", "null")
+        self.stop()
+        # Otherwise Wine's services start again for each program, and hold its pipes open.
+        self.control("wineserver", "--persistent")
+        self.control("wine", "wineboot")
         return self
 
     def __exit__(self, *_):
-        self.control("wineserver", "--kill")
-        self.control("wineserver", "--wait")
+        self.stop()
         shutil.rmtree(self.folder)
 
-    def control(self, *command):
+    def stop(self):
+        self.control("wineserver", "--kill", check=False)  # It may have ended by itself.
+        self.control("wineserver", "--wait")
+
+    def control(self, *command, check=True):
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.run(command, env=os.environ | self.variables, check=True, timeout=600, **quiet)
+        subprocess.run(command, env=os.environ | self.variables, check=check, timeout=600, **quiet)
 
     def path(self, path):
         """As Windows programs know it."""
