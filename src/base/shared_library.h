@@ -38,7 +38,9 @@ class SharedLibrary {
 };
 
 // Declares a member `name`, which points to the library's function of that name after the prefix.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define RUDDLE_IMPORT(library, prefix, name) \
   decltype(::prefix##name)* name = (library).function<decltype(::prefix##name)>(#prefix #name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace ruddle

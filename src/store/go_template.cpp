@@ -118,6 +118,7 @@ std::optional<TemplateFamily> template_named(std::string_view name) {
 
 std::string template_names() {
   std::vector<std::string> names;
+  names.reserve(std::size(kFormats));
   for (const Format& format : kFormats) names.push_back(plain_name(format.name));
   std::ranges::sort(names);
   return fmt::to_string(fmt::join(names, ", "));

@@ -18,16 +18,14 @@ namespace {
 
 std::wstring to_wide(std::string_view text) {
   std::wstring wide(text.size(), L'\0');
-  const auto size = static_cast<int>(text.size());
-  wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
+  wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), text.size(), wide.data(), wide.size()));
   return wide;
 }
 
 std::string to_utf8(std::wstring_view text) {
   std::string narrow(3 * text.size(), '\0');
-  const auto size = static_cast<int>(text.size());
-  narrow.resize(
-      WideCharToMultiByte(CP_UTF8, 0, text.data(), size, narrow.data(), 3 * size, nullptr, nullptr));
+  narrow.resize(WideCharToMultiByte(CP_UTF8, 0, text.data(), text.size(), narrow.data(), narrow.size(),
+                                    nullptr, nullptr));
   return narrow;
 }
 

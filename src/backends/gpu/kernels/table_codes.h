@@ -68,6 +68,7 @@ constexpr Word device_entry(uint16_t entry) {
 
 // Never written. As a constant it would lie in memory that serves one lane at a time.
 template <class Grid>
+// NOLINTNEXTLINE(bugprone-dynamic-static-initializers): clang allows a device only constant ones.
 __attribute__((device)) static ConvertedGrid<Grid, Word> device_grid(device_entry<Grid>);
 
 // The planes of the entries' low bytes, in the order [place in a half][group][half]; a plane with a word of
