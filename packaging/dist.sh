@@ -23,7 +23,7 @@ unportable_needs() {
 add_licences() {
   local folder=$1/third-party package
   mkdir -p "$folder"
-  cp packaging/gguf.txt /usr/share/common-licenses/{Apache-2.0,GPL-3} "$folder"
+  cp third-party/* /usr/share/common-licenses/{Apache-2.0,GPL-3} "$folder"
   for package in libboost1.81-dev libcli11-dev libfmt-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev \
     libzstd-dev nlohmann-json3-dev libstdc++6 "${@:2}"; do
     cp -L "/usr/share/doc/$package/copyright" "$folder/${package%-dev}.txt"
