@@ -104,7 +104,8 @@ def test_another_targets_file_is_rejected(ruddle, kernels_file):
 
 def test_a_failed_build_says_why_and_keeps_the_earlier_kernels(ruddle, kernels_file, tmp_path):
     earlier = kernels_file.read_bytes()
-    script = QUICK_COMPILER + "if 'matvec' in sys.argv[-1]: sys.exit('a note\\nx.h:3: error: no dot4')"
+    script = QUICK_COMPILER + "if '-DRUDDLE_MODULE=matvec' in sys.argv:\n"
+    script += "    sys.exit('a note\\nx.h:3: error: no dot4')"
     message = ruddle.error(
         "build-kernels", "--target", "gfx936", "--compiler", install(tmp_path / "cc", script)
     )
