@@ -3,19 +3,17 @@
 import importlib
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from checkout import ROOT, Ruddle
 from gpu_targets import OBJECT_OF, dump_kernels, run_harness
 from radeon_machine import Machine
 from random_llama import write_random_llama
 from serving import Server
+from trained_models import SMALL_CHAT_MODEL, SMALL_EMBEDDING_MODEL, hub_folder
 from wine import Wine
 
-ROOT = Path(__file__).resolve().parents[2]
-SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SMALL_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 OPTIONAL_PACKAGES = {"peft", "sentence_transformers", "torch", "transformers"}
 
 # Many Radeon owners export this for other programs, and hipsim would apply it to its cards too.
@@ -37,35 +35,6 @@ class ModuleWithOptionalImports(pytest.Module):
 
 def pytest_pycollect_makemodule(module_path, parent):
     return ModuleWithOptionalImports.from_parent(parent, path=module_path)
-
-
-class Ruddle:
-    """Runs the binary with a model store of its own."""
-
-    def __init__(self, binary, home):
-        self.binary = binary
-        self.home = home
-        self.env = {**os.environ, "RUDDLE_HOME": str(home)}
-
-    def __call__(self, *args, status=0, stdin="", env=None, timeout=300):
-        """Checks the exit status, unless it is None. The output is strict UTF-8, with newlines untouched."""
-        result = subprocess.run(
-            [self.binary, *map(str, args)],
-            input=stdin.encode() if isinstance(stdin, str) else stdin,
-            capture_output=True,
-            env={**self.env, **(env or {})},
-            timeout=timeout,
-        )
-        result.stdout = result.stdout.decode()
-        result.stderr = result.stderr.decode(errors="replace")
-        assert status is None or result.returncode == status, result.stderr
-        return result
-
-    def error(self, *args, status=1, **options):
-        """Runs a command that must fail, and returns its error, which must be one line and come last."""
-        lines = self(*args, status=status, **options).stderr.splitlines()
-        assert [line for line in lines if line.startswith("error: ")] == lines[-1:] != [], lines
-        return lines[-1].removeprefix("error: ")
 
 
 def folder_from_environment(variable):
@@ -172,23 +141,6 @@ def test_data():
 def llama_cpp():
     """The folder of llama.cpp's binaries."""
     return folder_from_environment("RUDDLE_LLAMA_CPP")
-
-
-def hub_folder(model, *other_names):
-    """A model's Hugging Face folder, from the hub's cache if it is there."""
-    hub = pytest.importorskip("huggingface_hub")
-    names = ["config.json", "model.safetensors", *other_names]
-    names += ["special_tokens_map.json", "tokenizer.json", "tokenizer_config.json"]
-    cached = [hub.try_to_load_from_cache(model, name) for name in names]
-    if all(isinstance(path, str) for path in cached):
-        return Path(cached[0]).parent
-    try:
-        folder = Path(hub.snapshot_download(model, allow_patterns=names))
-    except Exception as error:  # The hub's client and its HTTP library each have errors of their own.
-        pytest.skip(f"can't download {model}: {error}")
-    if not all((folder / name).exists() for name in names):
-        pytest.skip(f"can't finish downloading {model}")
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,10 @@
 """Each folder of src/ includes only itself and the folders before it."""
 
 import re
-from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[2] / "src"
+from checkout import ROOT
+
+SOURCE = ROOT / "src"
 LAYERS = [
     *("base", "quant", "formats", "text", "ops", "models", "backends"),
     *("placement", "cache", "cluster", "engine", "convert", "store", "server", "cli", "capi"),
