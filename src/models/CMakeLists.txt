@@ -3,32 +3,32 @@ ruddle_library(models
     adapted_program.cpp
     adapter.cpp
     attention.cpp
-    bert.cpp
     checkpoint_names.cpp
     config_translator.cpp
     decoder.cpp
-    deepseek2.cpp
     delta_net.cpp
     experts.cpp
+    families/bert.cpp
+    families/deepseek2.cpp
+    families/gemma3.cpp
+    families/gemma4.cpp
+    families/glm4moe.cpp
+    families/gpt_oss.cpp
+    families/llama.cpp
+    families/mistral3.cpp
+    families/phi3.cpp
+    families/qwen2.cpp
+    families/qwen3.cpp
+    families/qwen35.cpp
+    families/qwen4exp.cpp
     file_tensors.cpp
-    gemma3.cpp
-    gemma4.cpp
-    glm4moe.cpp
-    gpt_oss.cpp
     hyperparameters.cpp
     keys.cpp
     latent_attention.cpp
-    llama.cpp
-    mistral3.cpp
     model.cpp
     name_pattern.cpp
-    phi3.cpp
     pooling.cpp
     prediction_head.cpp
-    qwen2.cpp
-    qwen3.cpp
-    qwen35.cpp
-    qwen4exp.cpp
     recorder.cpp
     registry.cpp
     rope.cpp
