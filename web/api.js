@@ -2,7 +2,7 @@
 import { settings } from "./settings.js";
 
 // `status` is HTTP's, or 0 for a connection that failed. The message is for the user.
-export class RequestError extends Error {
+class RequestError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -2,7 +2,7 @@
 // sibling and removes nothing. Messages are known by their index, and `leaf` is the last one in view.
 
 export const CHAT_VERSION = 1;
-export const ROOT = -1;
+const ROOT = -1;
 const TITLE_LENGTH = 60;
 
 // crypto.randomUUID is missing over plain HTTP.

@@ -6,7 +6,9 @@ ruddle_library(base
     file.cpp
     log.cpp
     mapped_file.cpp
+    percent_encoding.cpp
     progress.cpp
+    strings.cpp
     system_files.cpp
     system_memory.cpp
     terminal.cpp

@@ -6,6 +6,8 @@
 
 #include <array>
 
+#include "base/strings.h"
+
 namespace ruddle {
 
 #ifdef __x86_64__
@@ -59,10 +61,8 @@ std::string cpu_name() {
     unsigned* part = &words[4 * leaf];
     __get_cpuid(kFirstNameLeaf + leaf, part, part + 1, part + 2, part + 3);
   }
-  std::string name = reinterpret_cast<const char*>(words.data());
-  name.erase(name.find_last_not_of(' ') + 1);
-  name.erase(0, name.find_first_not_of(' '));
-  return name.empty() ? "CPU" : name;
+  const std::string_view name = trimmed(reinterpret_cast<const char*>(words.data()));
+  return std::string(name.empty() ? "CPU" : name);
 }
 
 #else

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace ruddle {
@@ -22,8 +22,7 @@ uint64_t parse_bytes(std::string_view text) {
   double number = 0;
   const char* const first = text.data();
   const auto [end, error] = std::from_chars(first, first + text.size(), number, std::chars_format::fixed);
-  std::string unit;
-  for (const unsigned char letter : text.substr(end - first)) unit += static_cast<char>(std::toupper(letter));
+  std::string unit = ascii_uppercase(text.substr(end - first));
   if (unit.size() == 3 && unit.ends_with("IB")) unit.resize(1);
   if (unit.size() == 2 && unit.ends_with('B') && unit != "BB") unit.resize(1);
 

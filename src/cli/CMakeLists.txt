@@ -8,6 +8,7 @@ ruddle_library(cli JSON
     bench_server_report.cpp
     build_kernels_command.cpp
     chat_flags.cpp
+    chat_loop.cpp
     command_line.cpp
     conversation.cpp
     convert_command.cpp

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "base/log.h"
+#include "base/strings.h"
 
 namespace ruddle::cli {
 namespace {
@@ -77,17 +78,7 @@ int IntWithin::operator()(std::string_view text) const {
   return value;
 }
 
-std::vector<std::string> split_list(std::string_view text) {
-  std::vector<std::string> items(1);
-  for (const char character : text) {
-    if (character == ',') {
-      items.emplace_back();
-    } else {
-      items.back() += character;
-    }
-  }
-  return items;
-}
+std::vector<std::string> split_list(std::string_view text) { return split_at(",", text); }
 
 CommandLine::CommandLine(std::string command, std::string summary, std::vector<std::string> arguments)
     : command_(std::move(command)), summary_(std::move(summary)), arguments_(std::move(arguments)) {}

@@ -7,6 +7,7 @@
 
 #include "backends/gpu/kernel_images.h"
 #include "base/units.h"
+#include "cli/json_output.h"
 
 namespace ruddle::cli {
 namespace {
@@ -105,7 +106,7 @@ void print_json(const DoctorReport& report) {
   for (const auto& [path, outcome, used] : report.runtimes)
     json["runtimes"].push_back({{"path", path}, {"outcome", outcome}, {"used", used}});
   if (report.test) json["test"] = json_of(*report.test);
-  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+  print_indented(json);
 }
 
 }  // namespace ruddle::cli

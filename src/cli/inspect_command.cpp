@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/json_output.h"
 #include "formats/tensor_types.h"
 #include "models/model.h"
 #include "store/resolve.h"
@@ -112,7 +113,7 @@ void print_json(const Gguf& gguf, const Verdict& verdict) {
                                {"shape", tensor.shape},
                                {"bytes", tensor.data.size()}});
   }
-  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+  print_indented(json);
 }
 
 }  // namespace

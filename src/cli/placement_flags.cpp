@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "base/units.h"
-#include "placement/rule_file.h"
-#include "placement/tensor_overrides.h"
+#include "placement/rules/rule_file.h"
+#include "placement/rules/tensor_overrides.h"
 
 namespace ruddle::cli {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/json_output.h"
 #include "cli/model_flags.h"
 #include "placement/device_group.h"
 #include "placement/long_rope.h"
@@ -71,7 +72,7 @@ void print_json(const Model& model, const Plan& plan, const DraftModel* draft) {
                                        {"devices", devices},
                                        {"draft_model", draft != nullptr ? json_of(*draft) : nullptr},
                                        {"tensors", tensors}};
-  fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+  print_indented(json);
 }
 
 void print_table(const Model& model, const Plan& plan) {

@@ -5,6 +5,7 @@
 
 #include "base/ascii.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "cli/serving_flags.h"
 
 namespace ruddle::cli {
@@ -19,12 +20,6 @@ struct Assignment {
   std::string key;  // Empty for the section's heading.
   std::string value;
 };
-
-std::string trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return "";
-  return std::string(text.substr(first, text.find_last_not_of(kSpace) + 1 - first));
-}
 
 // A ; or # starts a comment after white space, and outside double quotes.
 std::string_view without_comment(std::string_view line) {
@@ -48,7 +43,7 @@ std::vector<Assignment> read_assignments(const std::string& path) {
   std::string section(kCommonSection);
   int number = 1;
   for (std::string whole; std::getline(lines, whole); ++number) {
-    const std::string line = trimmed(without_comment(whole));
+    const std::string_view line = trimmed(without_comment(whole));
     if (line.empty()) continue;
     if (line.starts_with('[') && line.ends_with(']')) {
       section = trimmed(line.substr(1, line.size() - 2));
@@ -59,10 +54,10 @@ std::vector<Assignment> read_assignments(const std::string& path) {
     const size_t equals = line.find('=');
     if (equals == 0 || equals == std::string::npos)
       fail_usage("{}, line {}: '{}' is neither [NAME] nor KEY = VALUE", path, number, printable(line));
-    std::string value = trimmed(line.substr(equals + 1));
+    std::string_view value = trimmed(line.substr(equals + 1));
     if (value.size() > 1 && value.starts_with('"') && value.ends_with('"'))
       value = value.substr(1, value.size() - 2);
-    all.push_back({number, section, trimmed(line.substr(0, equals)), std::move(value)});
+    all.push_back({number, section, std::string(trimmed(line.substr(0, equals))), std::string(value)});
   }
   return all;
 }

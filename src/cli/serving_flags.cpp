@@ -1,5 +1,6 @@
 #include "cli/serving_flags.h"
 
+#include "base/strings.h"
 #include "base/units.h"
 #include "cli/chat_flags.h"
 #include "cli/preset_flags.h"
@@ -22,9 +23,9 @@ std::string read_template(std::string_view text) {
 }  // namespace
 
 std::string nonempty_item(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r");
-  if (first == std::string_view::npos) fail_usage("a value is empty");
-  return std::string(text.substr(first, text.find_last_not_of(" \t\r") + 1 - first));
+  const std::string_view item = trimmed(text, " \t\r");
+  if (item.empty()) fail_usage("a value is empty");
+  return std::string(item);
 }
 
 void ServingFlags::add_to(CommandLine& line) {

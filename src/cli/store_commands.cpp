@@ -5,10 +5,12 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/json_output.h"
 #include "formats/gguf.h"
 #include "store/hub_selection.h"
 #include "store/inventory.h"
 #include "store/ollama_store.h"
+#include "store/removal.h"
 #include "store/resolve.h"
 
 namespace ruddle::cli {
@@ -21,7 +23,7 @@ void print_json(const Inventory& inventory) {
   Json rows = Json::array();
   for (const ListedModel& model : inventory.models)
     rows.push_back({{"name", model.name}, {"size", model.bytes}, {"source", model.source}});
-  fmt::print("{}\n", rows.dump(2, ' ', false, Json::error_handler_t::replace));
+  print_indented(rows);
 }
 
 void print_table(const Inventory& inventory) {

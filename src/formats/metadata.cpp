@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace ruddle {
 namespace {
@@ -55,20 +55,14 @@ std::optional<typename Elements::value_type> scalar_of(const Metadata& metadata,
   return elements.front();
 }
 
-template <class Number>
-bool parse_number(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 std::optional<MetadataValue> parse_typed_value(std::string_view text) {
   if (text.starts_with("str:")) return MetadataValue::string(std::string(text.substr(4)));
   if (text == "bool:true" || text == "bool:false") return MetadataValue::boolean(text == "bool:true");
-  if (int64_t number = 0; text.starts_with("int:") && parse_number(text.substr(4), number)) {
-    return MetadataValue::integer(number, ValueType::kInt64);
+  if (const auto number = text.starts_with("int:") ? as_number<int64_t>(text.substr(4)) : std::nullopt) {
+    return MetadataValue::integer(*number, ValueType::kInt64);
   }
-  if (double number = 0; text.starts_with("float:") && parse_number(text.substr(6), number)) {
-    return MetadataValue::real(number);
+  if (const auto number = text.starts_with("float:") ? as_number<double>(text.substr(6)) : std::nullopt) {
+    return MetadataValue::real(*number);
   }
   return std::nullopt;
 }

@@ -16,9 +16,8 @@ ruddle_library(placement
 
 ruddle_library(rules
   SOURCES
-    device_number.cpp
-    module_tree.cpp
-    rule_file.cpp
-    rule_reader.cpp
-    tensor_overrides.cpp
+    rules/module_tree.cpp
+    rules/rule_file.cpp
+    rules/rule_reader.cpp
+    rules/tensor_overrides.cpp
   USES ruddle_models yaml-cpp)

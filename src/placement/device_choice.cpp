@@ -3,14 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <utility>
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/reference/reference_device.h"
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/units.h"
 #include "placement/device_group.h"
 #include "placement/self_test.h"
@@ -18,32 +19,15 @@
 namespace ruddle {
 namespace {
 
-bool is_number(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
-std::vector<std::string> split_at(std::string_view separators, std::string_view text) {
-  std::vector<std::string> items(1);
-  for (const char letter : text) {
-    if (separators.find(letter) == std::string_view::npos) {
-      items.back() += letter;
-    } else {
-      items.emplace_back();
-    }
-  }
-  return items;
-}
-
 std::string parse_one_id(std::string_view text) {
-  std::string id;
-  for (const unsigned char letter : text) id += static_cast<char>(std::tolower(letter));
+  std::string id = ascii_lowercase(text);
   if (id == "auto" || id == "cpu" || id == "reference") return id;
   if (id == "none") return "cpu";
 
   constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
       {"hip:", "hip"}, {"cuda:", "cuda"}, {"rocm", "hip"}, {"cuda", "cuda"}};
   for (const auto& [prefix, driver] : kPrefixes) {
-    if (id.starts_with(prefix) && is_number(id.substr(prefix.size()))) {
+    if (id.starts_with(prefix) && is_digits(id.substr(prefix.size()))) {
       return fmt::format("{}:{}", driver, id.substr(prefix.size()));
     }
   }

@@ -2,8 +2,8 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "base/percent_encoding.h"
 #include "server/routes.h"
-#include "server/url.h"
 
 namespace ruddle::server {
 namespace {

@@ -1,4 +1,4 @@
-// The parts of a request's target, as clients encode them.
+// The query of a request's target, as clients encode it.
 #pragma once
 
 #include <optional>
@@ -7,8 +7,6 @@
 
 namespace ruddle::server {
 
-// A % without two hexadecimal digits stays as it is.
-std::string percent_decoded(std::string_view text);
 // The first value of `name` in "a=1&b=2", decoded as a form's.
 std::optional<std::string> query_parameter(std::string_view query, std::string_view name);
 

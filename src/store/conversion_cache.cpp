@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "convert/model_config.h"
 #include "formats/gguf.h"
+#include "store/folders.h"
 #include "store/manifest.h"
 
 namespace ruddle {

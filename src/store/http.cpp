@@ -49,14 +49,4 @@ HttpResponse http_get(const HttpRequest& request) {
   fail("{} redirects more than {} times; check HF_ENDPOINT", printable(request.url), kMaxRedirects);
 }
 
-std::string percent_encode(std::string_view path) {
-  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~/";
-  std::string encoded;
-  for (const char byte : path) {
-    const bool is_plain = kPlain.find(byte) != std::string_view::npos;
-    encoded += is_plain ? std::string(1, byte) : fmt::format("%{:02X}", static_cast<uint8_t>(byte));
-  }
-  return encoded;
-}
-
 }  // namespace ruddle

@@ -32,7 +32,4 @@ struct HttpResponse {
 
 HttpResponse http_get(const HttpRequest& request);
 
-// For the path of a URL. Slashes stay.
-std::string percent_encode(std::string_view path);
-
 }  // namespace ruddle

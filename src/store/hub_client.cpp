@@ -7,11 +7,13 @@
 
 #include "base/environment.h"
 #include "base/log.h"
+#include "base/percent_encoding.h"
 #include "base/progress.h"
 #include "base/units.h"
 #include "formats/json_value.h"
 #include "formats/metadata.h"
 #include "store/checksum.h"
+#include "store/hugging_face_cache.h"
 
 namespace ruddle {
 namespace {
@@ -21,13 +23,6 @@ constexpr int kMaxFruitlessTries = 3;
 constexpr std::chrono::milliseconds kRetryPause(500);
 constexpr int kMaxPages = 1000;
 constexpr uint64_t kMaxPageBytes = 64 * kMiB;
-
-Path hugging_face_home() {
-  if (const auto folder = environment_variable("HF_HOME")) return *folder;
-  // Its client keeps to this place on Windows too.
-  const auto cache = environment_variable("XDG_CACHE_HOME");
-  return (cache ? Path(*cache) : home_folder() / ".cache") / "huggingface";
-}
 
 std::string endpoint() {
   std::string url = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
@@ -76,24 +71,13 @@ void persist_until_full(const auto& received, uint64_t size, const auto& fetch_m
 
 }  // namespace
 
-Path hugging_face_cache() {
-  const auto cache = environment_variable("HF_HUB_CACHE");
-  return cache ? Path(*cache) : hugging_face_home() / "hub";
-}
-
-Path hugging_face_cache_of(const std::string& repository) {
-  std::string name = "models--" + repository;
-  name.replace(name.find('/'), 1, "--");
-  return hugging_face_cache() / name;
-}
-
 HubClient::HubClient(std::string repository, bool in_a_hurry)
     : repository_(std::move(repository)),
       endpoint_(endpoint()),
       token_(access_token()),
       patience_seconds_(in_a_hurry ? kHurriedSeconds : usual_patience()) {
   const std::string url = fmt::format("{}/api/models/{}/revision/main", endpoint_, repository_);
-  commit_ = percent_encode(JsonValue::parse(fetch_text(url), url)["sha"].string());
+  commit_ = percent_encoded(JsonValue::parse(fetch_text(url), url)["sha"].string());
   list_files();
   patience_seconds_ = usual_patience();
 }
@@ -107,7 +91,7 @@ HttpRequest HubClient::request_for(std::string url) const {
 
 HttpRequest HubClient::request_for(const FileRecord& file) const {
   return request_for(
-      fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_, commit_, percent_encode(file.path)));
+      fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_, commit_, percent_encoded(file.path)));
 }
 
 void HubClient::check_status(const HttpResponse& response, std::string_view what) const {

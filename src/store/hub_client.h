@@ -9,10 +9,6 @@
 
 namespace ruddle {
 
-// Where Hugging Face's own tools cache all repositories, and one of them. Ruddle only reads there.
-Path hugging_face_cache();
-Path hugging_face_cache_of(const std::string& repository);
-
 class HubClient {
  public:
   // Lists the head of the main branch of "owner/name". `in_a_hurry` gives up sooner on a silent network.

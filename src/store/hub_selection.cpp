@@ -122,4 +122,9 @@ std::vector<FileRecord> select_checkpoint(const HubName& name, const std::vector
   return selected;
 }
 
+std::vector<FileRecord> select_files(const HubName& name, Wanted wanted,
+                                     const std::vector<FileRecord>& files) {
+  return wanted == Wanted::kModel ? select_model(name, files) : select_checkpoint(name, files);
+}
+
 }  // namespace ruddle

@@ -33,4 +33,8 @@ std::vector<FileRecord> shards_of(const std::string& model, const std::vector<Fi
 std::vector<FileRecord> select_model(const HubName& name, const std::vector<FileRecord>& files);
 std::vector<FileRecord> select_checkpoint(const HubName& name, const std::vector<FileRecord>& files);
 
+enum class Wanted { kModel, kCheckpoint };
+std::vector<FileRecord> select_files(const HubName& name, Wanted wanted,
+                                     const std::vector<FileRecord>& files);
+
 }  // namespace ruddle

@@ -8,9 +8,10 @@
 #include "base/ruddle_home.h"
 #include "convert/model_config.h"
 #include "formats/metadata.h"
-#include "formats/safetensors.h"
 #include "store/checksum.h"
+#include "store/folders.h"
 #include "store/hub_client.h"
+#include "store/hugging_face_cache.h"
 
 namespace ruddle {
 namespace {
@@ -51,10 +52,6 @@ bool is_whole(const LocalCopy& copy) {
   return !copy.files.empty() && std::ranges::all_of(copy.files, is_present);
 }
 
-std::vector<FileRecord> select(const HubName& name, Wanted wanted, const std::vector<FileRecord>& files) {
-  return wanted == Wanted::kModel ? select_model(name, files) : select_checkpoint(name, files);
-}
-
 class Repository {
  public:
   Repository(const HubName& name, Wanted wanted)
@@ -71,7 +68,7 @@ class Repository {
   }
 
   LocalCopy update(const HubClient& hub) const {
-    const Manifest wanted{name_.repository, select(name_, wanted_, hub.files())};
+    const Manifest wanted{name_.repository, select_files(name_, wanted_, hub.files())};
     for (const FileRecord& file : wanted.files) {
       if (is_contained_path(file.path)) continue;
       fail("{} lists the file {}, whose name leads outside its folder; use another repository",
@@ -155,6 +152,10 @@ Path pending_manifest_of(const HubName& name) {
   return manifest_of(name).replace_extension(kPendingExtension);
 }
 
+bool is_manifest(const Path& path) {
+  return path.extension() == ".json" || path.extension() == kPendingExtension;
+}
+
 void remove_if_unused(const Path& repository, const Manifest& old) {
   for (const auto& entry : fs::directory_iterator(repository)) {
     if (entry.is_regular_file() && read_manifest(entry.path()) == old) return;
@@ -172,62 +173,6 @@ std::optional<LocalCopy> stored_copy(const HubName& name) {
   return is_whole(copy) ? std::optional(std::move(copy)) : std::nullopt;
 }
 
-std::vector<LocalCopy> cached_snapshots(const std::string& repository) {
-  const Path cache = hugging_face_cache_of(repository);
-  std::vector<LocalCopy> snapshots;
-  if (!fs::is_directory(cache / "snapshots")) return snapshots;
-  for (const auto& folder : fs::directory_iterator(cache / "snapshots")) {
-    if (!folder.is_directory()) continue;
-    LocalCopy& snapshot = snapshots.emplace_back(LocalCopy{folder.path()});
-    for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-      if (entry.is_directory()) continue;
-      snapshot.files.push_back({entry.path().lexically_relative(folder).generic_string(),
-                                entry.is_regular_file() ? entry.file_size() : 0});
-    }
-  }
-  const std::string head = fs::exists(cache / "refs" / "main") ? read_file(cache / "refs" / "main") : "";
-  const auto rank = [&](const LocalCopy& snapshot) {
-    return std::pair(snapshot.folder.filename() == head, fs::last_write_time(snapshot.folder));
-  };
-  std::ranges::sort(snapshots, std::greater(), rank);
-  return snapshots;
-}
-
-void check_cached_files(const LocalCopy& copy) {
-  const auto has = [&](const std::string& path) { return fs::exists(copy.folder / path); };
-  std::vector<std::string> needed;
-  needed.reserve(copy.files.size());
-  for (const FileRecord& file : copy.files) needed.push_back(file.path);
-  if (needed.front() == "config.json") {
-    if (!has("tokenizer.model")) needed.emplace_back("tokenizer.json");
-    if (!has("model.safetensors")) {
-      for (const std::string& shard :
-           shards_in_index(JsonValue::read(copy.folder / "model.safetensors.index.json")))
-        needed.push_back(shard);
-    }
-  }
-  for (const std::string& path : needed) {
-    if (!has(path)) fail("{} is missing; download the model again", (copy.folder / path).string());
-  }
-}
-
-std::optional<LocalCopy> cached_copy(const HubName& name, Wanted wanted) {
-  try {
-    for (const LocalCopy& snapshot : cached_snapshots(name.repository)) {
-      try {
-        LocalCopy copy{snapshot.folder, select(name, wanted, snapshot.files)};
-        check_cached_files(copy);
-        return copy;
-      } catch (const Error& error) {  // A revision holds only the files that were asked for at its time.
-        log_debug("passing over {}: {}", snapshot.folder.string(), error.what());
-      }
-    }
-  } catch (const std::runtime_error& error) {
-    log_debug("can't read Hugging Face's cache: {}", error.what());
-  }
-  return std::nullopt;
-}
-
 LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
   const Repository repository(name, wanted);
   const std::optional<LocalCopy> offline = repository.find_offline();
@@ -238,7 +183,7 @@ LocalCopy fetch_from_hub(const HubName& name, Wanted wanted) {
   std::optional<HubClient> hub;
   try {
     hub.emplace(name.repository, /*in_a_hurry=*/offline.has_value());
-    select(name, wanted, hub->files());  // The file may have left the hub, or have namesakes there.
+    select_files(name, wanted, hub->files());  // The file may have left the hub, or have namesakes there.
   } catch (const Error& error) {
     if (!offline) throw;
     log_warning("using the stored copy of {}, as {}", name.repository, error.what());

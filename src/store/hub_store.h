@@ -9,11 +9,6 @@
 
 namespace ruddle {
 
-struct LocalCopy {
-  Path folder;
-  std::vector<FileRecord> files;  // As selected.
-};
-
 // RUDDLE_HOME/hub/OWNER/NAME
 Path repository_folder(const HubName& name);
 
@@ -21,21 +16,14 @@ Path repository_folder(const HubName& name);
 Path manifest_of(const HubName& name);
 Path pending_manifest_of(const HubName& name);
 inline constexpr std::string_view kPendingExtension = ".pending";
+bool is_manifest(const Path& path);  // Of either kind.
 
 // Deletes the files of `old` from a repository's folder, unless a manifest there lists the same ones, as
 // those of the default and of Q4_K_M may.
 void remove_if_unused(const Path& repository, const Manifest& old);
 
-enum class Wanted { kModel, kCheckpoint };
-
-// The store's copy, and the one in Hugging Face's cache. Each is empty unless it is whole.
+// Empty unless the store's copy is whole.
 std::optional<LocalCopy> stored_copy(const HubName& name);
-std::optional<LocalCopy> cached_copy(const HubName& name, Wanted wanted);
-
-// All files of each revision in Hugging Face's cache, the main branch first.
-std::vector<LocalCopy> cached_snapshots(const std::string& repository);
-// Fails, naming the file, if one of those selected from a snapshot is gone, or a checkpoint lacks one.
-void check_cached_files(const LocalCopy& copy);
 
 // Downloads only what neither the store nor Hugging Face's cache has. Without the hub, falls back on those.
 LocalCopy fetch_from_hub(const HubName& name, Wanted wanted);

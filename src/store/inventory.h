@@ -6,8 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
-
 namespace ruddle {
 
 struct ListedModel {
@@ -23,8 +21,5 @@ struct Inventory {
 
 // Contacts nobody and changes nothing.
 Inventory list_models();
-
-// Removes nothing unless Ruddle's own store holds every one of them.
-void remove_models(const std::vector<std::string>& names);
 
 }  // namespace ruddle

@@ -49,12 +49,4 @@ bool is_contained_path(std::string_view path) {
          fenced.find(" /") == std::string::npos;
 }
 
-FileLock lock_store_folder(const Path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error)
-    fail("can't create {}: {}; set RUDDLE_HOME to a writable folder", folder.string(), error.message());
-  return FileLock(folder / "lock");
-}
-
 }  // namespace ruddle

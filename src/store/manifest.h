@@ -18,6 +18,11 @@ struct FileRecord {
   bool operator==(const FileRecord&) const = default;
 };
 
+struct LocalCopy {
+  Path folder;
+  std::vector<FileRecord> files;  // As selected.
+};
+
 struct Manifest {
   std::string source;
   std::vector<FileRecord> files;
@@ -31,8 +36,5 @@ void write_manifest(const Path& path, const Manifest& manifest);
 
 // True if the path stays inside any folder that it is joined to, on every system.
 bool is_contained_path(std::string_view path);
-
-// Creates a folder of the store, and locks it against other processes.
-FileLock lock_store_folder(const Path& folder);
 
 }  // namespace ruddle

@@ -8,6 +8,7 @@
 #include "store/checksum.h"
 #include "store/conversion_cache.h"
 #include "store/hub_store.h"
+#include "store/hugging_face_cache.h"
 #include "store/ollama_store.h"
 
 namespace ruddle {

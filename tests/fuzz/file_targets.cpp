@@ -4,7 +4,7 @@
 #include "formats/safetensors.h"
 #include "formats/tensor_types.h"
 #include "fuzz/targets.h"
-#include "placement/rule_file.h"
+#include "placement/rules/rule_file.h"
 #include "text/tokenizer.h"
 #include "unit/rules/placing_test.h"
 

@@ -10,6 +10,7 @@
 #include "base/ascii.h"
 #include "base/environment.h"
 #include "base/shared_library.h"
+#include "base/strings.h"
 
 namespace ruddle {
 namespace {
@@ -120,9 +121,7 @@ class Transfer {
       constexpr std::string_view kName = "LINK:";
       const std::string_view line(data, size);
       if (!self.link_.empty() || ascii_uppercase(line.substr(0, kName.size())) != kName) return;
-      self.link_ = line.substr(kName.size());
-      self.link_.erase(self.link_.find_last_not_of(" \t\r\n") + 1)
-          .erase(0, self.link_.find_first_not_of(" \t"));
+      self.link_ = trimmed(line.substr(kName.size()));
     });
   }
 

@@ -1,4 +1,4 @@
-"""The same models as Ollama and llama.cpp's converter write them (case B2)."""
+"""The same models as Ollama and llama.cpp's converter write them."""
 
 import gguf
 import numpy as np

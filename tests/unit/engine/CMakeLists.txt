@@ -2,7 +2,6 @@ ruddle_test(engine
   SOURCES
     checkpoint_test.cpp
     engine_test.cpp
-    placement_test.cpp
     prefix_store_test.cpp
     real_backend_test.cpp
     scheduler_test.cpp

@@ -70,7 +70,6 @@ TEST(ExpertUsage, NothingSwapsWithoutSlotsOrWithASlotForEach) {
   }
 }
 
-// Case G2.
 TEST(ExpertCosts, EveryStepTakesTheCheaperPathSoThereIsNoCliff) {
   std::vector<int> break_evens;
   for (const double link : {0.25e9, 3e9, 25e9, 50e9}) {

@@ -1,4 +1,4 @@
-#include "placement/rule_file.h"
+#include "placement/rules/rule_file.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>

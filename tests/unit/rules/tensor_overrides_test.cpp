@@ -1,4 +1,4 @@
-#include "placement/tensor_overrides.h"
+#include "placement/rules/tensor_overrides.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "placement/rule_reader.h"
+#include "placement/rules/rule_reader.h"
 
 #include <fmt/format.h>
 #include <yaml-cpp/eventhandler.h>
@@ -13,8 +13,8 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "formats/metadata.h"
-#include "placement/device_number.h"
 
 namespace ruddle {
 namespace {

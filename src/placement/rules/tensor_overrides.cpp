@@ -1,13 +1,13 @@
-#include "placement/tensor_overrides.h"
+#include "placement/rules/tensor_overrides.h"
 
 #include <algorithm>
 
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "formats/metadata.h"
 #include "models/name_pattern.h"
-#include "placement/device_number.h"
 #include "placement/source_tensor.h"
 
 namespace ruddle {
@@ -17,12 +17,6 @@ struct Override {
   NamePattern pattern;
   Place place;
 };
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
 
 // A comma that is escaped, or inside {} or [], belongs to a pattern.
 std::vector<std::string_view> split_list(std::string_view list) {

@@ -1,4 +1,4 @@
-#include "placement/rule_file.h"
+#include "placement/rules/rule_file.h"
 
 #include <algorithm>
 #include <iterator>
@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/metadata.h"
-#include "placement/module_tree.h"
-#include "placement/rule_reader.h"
+#include "placement/rules/module_tree.h"
+#include "placement/rules/rule_reader.h"
 
 namespace ruddle {
 namespace {

@@ -1,12 +1,12 @@
-#include "placement/module_tree.h"
+#include "placement/rules/module_tree.h"
 
 #include <algorithm>
 #include <map>
 #include <utility>
 
 #include "base/ascii.h"
+#include "base/strings.h"
 #include "models/family.h"
-#include "placement/device_number.h"
 #include "placement/source_tensor.h"
 
 namespace ruddle {

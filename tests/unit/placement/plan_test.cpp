@@ -11,7 +11,7 @@
 #include "placement/device_choice.h"
 #include "placement/op_placer.h"
 #include "placement/plan.h"
-#include "scripted_device.h"
+#include "unit/engine/scripted_device.h"
 
 namespace ruddle {
 namespace {
