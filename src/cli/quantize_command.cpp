@@ -10,9 +10,8 @@ void quantize_command(CommandLine& line) {
   GgufOptions file;
   QuantizeOptions options;
   line.add("INPUT", input, "A GGUF file or any other model").required();
-  line.add("OUTPUT", output, "The file to write; if left out, ggml-model-TYPE.gguf beside the input")
-      .required();
-  line.add("TYPE", type, type_mix_names());
+  line.add("OUTPUT", output, "The file to write; if left out, ggml-model-TYPE.gguf beside the input");
+  line.add("TYPE", type, "Always needed: " + type_mix_names());
   line.add("THREADS", threads, "The same as -t");
   add_encoding_flags(line, options.encoding);
   line.add("--allow-requantize", options.allow_requantize, "Accept a source that is quantized already");
@@ -25,6 +24,7 @@ void quantize_command(CommandLine& line) {
     if (!type.empty()) threads = type;
     type = std::exchange(output, "");
   }
+  if (type.empty()) fail_usage("no type was given; use {}", type_mix_names());
   const std::optional<TypeMix> mix = parse_type_mix(type);
   if (!mix) fail_usage("'{}' is not a type to quantize to; use {}", type, type_mix_names());
   options.mix = *mix;

@@ -47,8 +47,9 @@ void RunFlags::add_to(CommandLine& line) {
   line.add("-sys,--system-prompt,--system", system_prompt, "The system prompt");
   line.add("-sysf,--system-prompt-file", system_prompt_file, "Take the system prompt from a file");
   line.add("--chat-template-file", template_file, "A Jinja template, in place of the model's");
-  for (const char* names : {"--jinja", "-st,--single-turn", "--no-display-prompt", "--no-warmup"})
+  for (const char* names : {"--jinja", "-st,--single-turn", "--no-display-prompt"})
     line.add_ignored(names, false, "Always so");
+  line.add_ignored("--no-warmup", false, "Has no effect");
   line.add_repeated("-r,--stop,--reverse-prompt", stop_strings,
                     "End the answer before this text; may be repeated");
   line.add("--ignore-eos", ignore_end, "Never pick a token that ends the answer");

@@ -94,6 +94,7 @@ def test_the_arguments_are_llama_quantizes(ruddle, source, tmp_path):
     ruddle("quantize", source, tmp_path / "named.gguf", "q4_k", 1)
     assert (tmp_path / "ggml-model-Q4_K_M.gguf").read_bytes() == (tmp_path / "named.gguf").read_bytes()
     assert "Q4_K_M" in ruddle.error("quantize", source, tmp_path / "x.gguf", "q4_k_xl", status=2)
+    assert "no type was given" in ruddle.error("quantize", source, status=2)
     assert "bits per weight" in ruddle("quantize", "--dry-run", source, tmp_path / "x.gguf", "q4_0").stderr
     assert not (tmp_path / "x.gguf").exists()
     assert "source itself" in ruddle.error("quantize", source, tmp_path / "in.gguf", "q4_0")
