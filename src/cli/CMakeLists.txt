@@ -17,6 +17,7 @@ ruddle_library(cli JSON
     draft_planner.cpp
     encoding_flags.cpp
     grammar_flags.cpp
+    http_flags.cpp
     imatrix_command.cpp
     inspect_command.cpp
     model_catalog.cpp

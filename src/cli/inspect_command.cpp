@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/json_output.h"
+#include "formats/metadata_json.h"
 #include "formats/tensor_types.h"
 #include "models/model.h"
 #include "store/resolve.h"
@@ -79,25 +80,6 @@ void print_tensors(const Gguf& gguf) {
   }
 }
 
-Json to_json(const MetadataValue& value) {
-  Json items = Json::array();
-  const auto add_all = [&]<class Element>(const std::vector<Element>& elements) {
-    for (const Element& element : elements) {
-      if constexpr (std::is_same_v<Element, MetadataValue>) {
-        items.push_back(to_json(element));
-      } else if constexpr (std::is_same_v<Element, int64_t>) {
-        items.push_back(value.type == ValueType::kBool     ? Json(element != 0)
-                        : value.type == ValueType::kUint64 ? Json(static_cast<uint64_t>(element))
-                                                           : Json(element));
-      } else {
-        items.push_back(element);
-      }
-    }
-  };
-  std::visit(add_all, value.elements);
-  return value.is_array ? items : items.front();
-}
-
 void print_json(const Gguf& gguf, const Verdict& verdict) {
   Json json = {{"version", gguf.version()},
                {"runs", verdict.runs},
@@ -106,7 +88,7 @@ void print_json(const Gguf& gguf, const Verdict& verdict) {
                {"metadata", Json::object()},
                {"tensors", Json::array()}};
   for (const MappedFile& file : gguf.files()) json["files"].push_back(file.path().string());
-  for (const auto& [key, value] : gguf.metadata().entries()) json["metadata"][key] = to_json(value);
+  for (const auto& [key, value] : gguf.metadata().entries()) json["metadata"][key] = metadata_json(value);
   for (const GgufTensor& tensor : gguf.tensors()) {
     json["tensors"].push_back({{"name", tensor.name},
                                {"type", type_name(tensor)},

@@ -7,6 +7,7 @@
 #include "placement/device_group.h"
 #include "placement/long_rope.h"
 #include "placement/plan_summary.h"
+#include "placement/source_tensor.h"
 
 namespace ruddle::cli {
 namespace {
@@ -14,13 +15,6 @@ namespace {
 // An expert cache holds weights too.
 uint64_t all_weights(const Footprint& footprint) {
   return footprint.weights_bytes + footprint.expert_cache_bytes;
-}
-
-// A weight that is computed from one of the file's has that one's name and a suffix.
-std::string_view stored_name(const Weight& weight) {
-  constexpr std::string_view kEnd = ".weight";
-  const size_t end = weight.name.rfind(kEnd);
-  return std::string_view(weight.name).substr(0, end == std::string::npos ? end : end + kEnd.size());
 }
 
 nlohmann::ordered_json json_of(const DraftModel& draft) {
@@ -50,7 +44,7 @@ void print_json(const Model& model, const Plan& plan, const DraftModel* draft) {
   nlohmann::ordered_json tensors;
   for (size_t op = 0; op < plan.ops.size(); ++op) {
     for (const Weight* weight : weights_of(model.program().ops[op]))
-      tensors[std::string(stored_name(*weight))] = plan.holder_of(op).id;
+      tensors[std::string(source_tensor_name(*weight))] = plan.holder_of(op).id;
   }
   std::vector<std::string_view> key_types;
   key_types.reserve(plan.cache_layers.size());

@@ -1,6 +1,7 @@
 ruddle_library(convert
   SOURCES
     chat_metadata.cpp
+    checkpoint_files.cpp
     convert.cpp
     encoding.cpp
     importance.cpp

@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -29,13 +28,5 @@ struct ConvertOptions {
 std::vector<Path> convert_checkpoint(const Path& folder, const Path& output, const ConvertOptions& options);
 // What that would write, less the tokenizer and templates. The checkpoint's weights may be blank.
 GgufLayout converted_layout(ModelConfig config, const Safetensors& checkpoint, const ConvertOptions& options);
-
-// Whether conversion may read the file at this path, which is relative to the folder and has forward slashes.
-bool is_checkpoint_file(std::string_view relative_path);
-// Those that `folder` holds, sorted.
-std::vector<std::string> checkpoint_files_in(const Path& folder);
-
-// The name that people know a folder's model by.
-std::string checkpoint_name(const Path& folder);
 
 }  // namespace ruddle

@@ -17,13 +17,6 @@
 namespace ruddle {
 namespace {
 
-std::optional<WeightType> float_type(const Safetensor& tensor) {
-  for (const WeightFormat& format : weight_formats()) {
-    if (!format.quantized && format.name == tensor.dtype) return format.type;
-  }
-  return std::nullopt;
-}
-
 // Hands out tensors, and remembers which.
 class Sources {
  public:
@@ -51,7 +44,7 @@ class Sources {
  private:
   const Safetensor& take_checked(const std::string& name, const std::vector<int>& shape) {
     const Safetensor& tensor = required_tensor(tensors_, name);
-    if (!std::ranges::equal(tensor.shape, shape, [](uint64_t a, int b) { return std::cmp_equal(a, b); })) {
+    if (!tensor.has_shape(shape)) {
       fail("tensor {} has shape [{}], but config.json calls for [{}]; use the config that was saved with it",
            name, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
     }
@@ -66,7 +59,7 @@ class Sources {
                         .rows = shape.front(),
                         .columns = shape.size() > 1 ? shape.back() : 1,
                         .data = tensor.data.data()};
-    if (const auto type = float_type(tensor)) {
+    if (const auto type = tensor.float_type()) {
       source.type = *type;
       return source;
     }
@@ -78,10 +71,10 @@ class Sources {
     if (blocks[0] == 1 && blocks[1] == 1)
       blocks.assign(required_tensor(tensors_, name + "_scale_inv").shape.size(), 1);
     const Safetensor& scales = take_checked(name + "_scale_inv", blocks);
-    if (!float_type(scales))
+    if (!scales.float_type())
       fail("the scales of tensor {} have type {}, not F32; use the model's 16-bit weights", name,
            printable(scales.dtype));
-    source.scales = {*fp8_block_, scales.data.data(), *float_type(scales)};
+    source.scales = {*fp8_block_, scales.data.data(), *scales.float_type()};
     return source;
   }
 

@@ -6,6 +6,7 @@ ruddle_library(formats
     gguf_writer.cpp
     json_value.cpp
     metadata.cpp
+    metadata_json.cpp
     safetensors.cpp
     tensor_types.cpp
   USES ruddle_quant nlohmann_json::nlohmann_json)

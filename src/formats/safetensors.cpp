@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "formats/json_value.h"
@@ -102,6 +103,17 @@ std::set<std::string> weight_file_names(const Path& folder) {
 }
 
 }  // namespace
+
+bool Safetensor::has_shape(std::span<const int> expected) const {
+  return std::ranges::equal(shape, expected, [](uint64_t a, int b) { return std::cmp_equal(a, b); });
+}
+
+std::optional<WeightType> Safetensor::float_type() const {
+  for (const WeightFormat& format : weight_formats()) {
+    if (!format.quantized && format.name == dtype) return format.type;
+  }
+  return std::nullopt;
+}
 
 SafetensorMap parse_safetensors(std::span<const std::byte> file, const std::string& name) {
   const std::string_view header = header_of(file, name);

@@ -11,6 +11,7 @@
 
 #include "base/mapped_file.h"
 #include "formats/json_value.h"
+#include "quant/weight_type.h"
 
 namespace ruddle {
 
@@ -18,6 +19,10 @@ struct Safetensor {
   std::string dtype;                // "BF16"
   std::vector<uint64_t> shape;      // The length of a row comes last.
   std::span<const std::byte> data;  // Not always aligned.
+
+  bool has_shape(std::span<const int> expected) const;
+  // Empty unless it is F32, F16 or BF16.
+  std::optional<WeightType> float_type() const;
 };
 
 using SafetensorMap = std::map<std::string, Safetensor, std::less<>>;

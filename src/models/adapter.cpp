@@ -194,7 +194,7 @@ Adapter::Scaling Adapter::scaling_of(std::string module) const {
 }
 
 Weight Adapter::view(const std::string& name, const Safetensor& tensor, const std::vector<int>& shape) const {
-  if (!std::ranges::equal(tensor.shape, shape, [](uint64_t a, int b) { return std::cmp_equal(a, b); })) {
+  if (!tensor.has_shape(shape)) {
     const bool is_resized = (name == kEmbeddingSource || name == kOutputSource) && tensor.shape.size() == 2 &&
                             std::cmp_equal(tensor.shape[1], shape[1]);
     fail("the adapter's tensor {} has shape [{}], but the model and {} call for [{}]; {}", name,
@@ -202,10 +202,8 @@ Weight Adapter::view(const std::string& name, const Safetensor& tensor, const st
          is_resized ? "merge an adapter that resizes the vocabulary with `ruddle convert --lora`"
                     : "use the base that it was trained on");
   }
-  for (const WeightFormat& format : weight_formats()) {
-    if (format.quantized || format.name != tensor.dtype) continue;
-    return {name, format.type, shape.front(), shape.size() > 1 ? shape.back() : 1, tensor.data.data()};
-  }
+  if (const auto type = tensor.float_type())
+    return {name, *type, shape.front(), shape.size() > 1 ? shape.back() : 1, tensor.data.data()};
   fail("the adapter's tensor {} has type {}; save it as F32, F16 or BF16", name, printable(tensor.dtype));
 }
 

@@ -3,6 +3,18 @@
 #include <fmt/format.h>
 
 namespace ruddle {
+namespace {
+
+// The feed-forward that every token takes besides the routed ones, if the model has one.
+TensorSpecs shared_expert_tensors(const Hyperparameters& sizes, const std::string& module) {
+  const int hidden = sizes.experts.shared_width;
+  if (hidden == 0) return {};
+  return {{"ffn_gate_shexp.weight", module + ".gate_proj.weight", {hidden, sizes.width}},
+          {"ffn_up_shexp.weight", module + ".up_proj.weight", {hidden, sizes.width}},
+          {"ffn_down_shexp.weight", module + ".down_proj.weight", {sizes.width, hidden}}};
+}
+
+}  // namespace
 
 TensorSpecs routed_expert_tensors(const Hyperparameters& sizes, const ExpertNames& names) {
   const int count = sizes.experts.count, hidden = sizes.experts.width, width = sizes.width;
@@ -25,14 +37,6 @@ TensorSpecs routed_expert_tensors(const Hyperparameters& sizes, const ExpertName
            {count, width, hidden},
            0,
            TensorSpec::Slice{"mlp.experts.down_proj", {count, width, hidden}}}};
-}
-
-TensorSpecs shared_expert_tensors(const Hyperparameters& sizes, const std::string& module) {
-  const int hidden = sizes.experts.shared_width;
-  if (hidden == 0) return {};
-  return {{"ffn_gate_shexp.weight", module + ".gate_proj.weight", {hidden, sizes.width}},
-          {"ffn_up_shexp.weight", module + ".up_proj.weight", {hidden, sizes.width}},
-          {"ffn_down_shexp.weight", module + ".down_proj.weight", {sizes.width, hidden}}};
 }
 
 TensorSpecs gated_mixture_tensors(const Hyperparameters& sizes) {

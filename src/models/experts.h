@@ -18,11 +18,9 @@ struct ExpertNames {
 
 // The router and the routed experts.
 TensorSpecs routed_expert_tensors(const Hyperparameters& sizes, const ExpertNames& names = {});
-// The feed-forward that every token takes besides, if the model has one.
-TensorSpecs shared_expert_tensors(const Hyperparameters& sizes, const std::string& module);
-// Qwen's: both, with the shared one behind a gate.
+// Qwen's: those, and a shared expert behind a gate.
 TensorSpecs gated_mixture_tensors(const Hyperparameters& sizes);
-// DeepSeek's: both, with a bias for the choice.
+// DeepSeek's: those, a shared expert, and a bias for the choice.
 TensorSpecs biased_mixture_tensors(const Hyperparameters& sizes);
 
 // residual += the mixture of norm(residual). Uses the biases, the shared expert and its gate that are among

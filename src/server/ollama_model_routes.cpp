@@ -3,9 +3,11 @@
 
 #include "base/log.h"
 #include "base/secure_hash.h"
+#include "formats/metadata_json.h"
 #include "server/ollama_reply.h"
 #include "server/prompts.h"
 #include "server/routes.h"
+#include "store/ollama_store.h"
 
 namespace ruddle::server {
 namespace {
@@ -14,7 +16,6 @@ using SystemClock = std::chrono::system_clock;
 
 // Clients compare it with the release that brought a feature. This one brought logprobs.
 constexpr std::string_view kOllamaVersion = "0.12.11";
-constexpr std::string_view kOllamaPrefix = "ollama:";
 // Ollama's own time for a model that never expires is as far off.
 constexpr auto kNever = std::chrono::years(200);
 // Longer arrays, such as the vocabulary, are shown only on request.
@@ -88,33 +89,11 @@ void list_loaded_models(Exchange& exchange, ServedModels& models) {
   });
 }
 
-Json value_json(const MetadataValue& value) {
-  Json::array_t items;
-  if (const auto* integers = std::get_if<MetadataValue::Integers>(&value.elements)) {
-    for (const int64_t integer : *integers) {
-      if (value.type == ValueType::kBool) {
-        items.emplace_back(integer != 0);
-      } else {
-        items.push_back(value.type == ValueType::kUint64 ? Json(static_cast<uint64_t>(integer))
-                                                         : Json(integer));
-      }
-    }
-  } else if (const auto* reals = std::get_if<MetadataValue::Reals>(&value.elements)) {
-    items.assign(reals->begin(), reals->end());
-  } else if (const auto* strings = std::get_if<MetadataValue::Strings>(&value.elements)) {
-    items.assign(strings->begin(), strings->end());
-  } else {
-    for (const MetadataValue& inner : std::get<MetadataValue::Arrays>(value.elements))
-      items.push_back(value_json(inner));
-  }
-  return value.is_array ? Json(std::move(items)) : std::move(items.front());
-}
-
 Json model_info(const Metadata& metadata, const ModelStatus& status, bool verbose) {
   Json info = Json::object();
   for (const auto& [key, value] : metadata.entries()) {
     if (key.starts_with("tokenizer.chat_template")) continue;
-    info[key] = verbose || value.size() <= kLongestShownArray ? value_json(value) : Json::array();
+    info[key] = verbose || value.size() <= kLongestShownArray ? metadata_json(value) : Json::array();
   }
   if (status.details.parameters > 0) info["general.parameter_count"] = status.details.parameters;
   // Clients fill a prompt up to this, and Ruddle refuses one that is too long rather than cut it.

@@ -1,6 +1,7 @@
 #include "store/conversion_cache.h"
 
 #include "base/error.h"
+#include "convert/checkpoint_files.h"
 #include "convert/model_config.h"
 #include "formats/gguf.h"
 #include "store/folders.h"

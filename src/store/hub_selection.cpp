@@ -6,7 +6,8 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
-#include "convert/convert.h"
+#include "convert/checkpoint_files.h"
+#include "convert/type_mix.h"
 #include "formats/gguf_shards.h"
 #include "formats/metadata.h"
 

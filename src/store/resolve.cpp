@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/ruddle_home.h"
+#include "convert/checkpoint_files.h"
 #include "formats/gguf_shards.h"
 #include "store/checksum.h"
 #include "store/conversion_cache.h"
