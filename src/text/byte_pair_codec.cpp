@@ -46,12 +46,15 @@ class BytePairCodec final : public TextCodec {
 
   void encode(std::string_view text, bool /*starts_text*/, std::vector<TokenId>& tokens) const override {
     Scratch scratch;
-    const auto encode_one = [&](std::string_view word) { encode_word(word, scratch, tokens); };
+    WordMemo memo;
+    const auto encode_one = [&](std::string_view word) {
+      memo.append(word, tokens, [&] { encode_word(word, scratch, tokens); });
+    };
     while (!text.empty()) {
       const size_t valid = valid_utf8_prefix(text);
       const size_t size = valid > 0 ? valid : read_utf8(text, 0).size;
       if (valid > 0) {
-        encode_words(splitter_.split(text.substr(0, size)), tokens, encode_one);
+        splitter_.split(text.substr(0, size), encode_one);
       } else {
         encode_one(text.substr(0, size));
       }
@@ -72,6 +75,13 @@ class BytePairCodec final : public TextCodec {
       offset += letter.size;
     }
     return result;
+  }
+
+  ByteShares least_tokens_per_byte() const override {
+    const ByteShares spelled = least_tokens_per_spelled_byte();
+    ByteShares shares;
+    for (size_t byte = 0; byte < shares.size(); ++byte) shares[byte] = sum_of(spelled, letters_[byte]);
+    return shares;
   }
 
  private:

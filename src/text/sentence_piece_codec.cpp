@@ -44,9 +44,14 @@ class SentencePieceCodec final : public TextCodec {
       if (vocabulary().merges.empty()) return -vocabulary().scores[*token];
       return merge_ranks_.find(merge.assign(pair).insert(left_size, 1, ' '));
     };
-    encode_words(split(marked), tokens, [&](std::string_view word) {
-      merger.merge(word, cost, [&](std::string_view piece) { append_piece(piece, tokens); });
-    });
+    WordMemo memo;
+    for (std::string_view rest = marked; !rest.empty();) {
+      const std::string_view word = first_word(rest);
+      memo.append(word, tokens, [&] {
+        merger.merge(word, cost, [&](std::string_view piece) { append_piece(piece, tokens); });
+      });
+      rest.remove_prefix(word.size());
+    }
   }
 
   std::string bytes(TokenId token) const override {
@@ -60,6 +65,14 @@ class SentencePieceCodec final : public TextCodec {
     for (size_t at = 0; (at = text.find(kSpaceMark, at)) != std::string::npos;)
       text.replace(at, kSpaceMark.size(), " ");
     return text;
+  }
+
+  ByteShares least_tokens_per_byte() const override {
+    // Without byte fallback, a run of any length may be one unknown token.
+    if (std::ranges::count(byte_tokens_, std::optional<TokenId>()) > 0) return {};
+    ByteShares shares = least_tokens_per_spelled_byte();
+    shares[' '] = sum_of(shares, kSpaceMark);
+    return shares;
   }
 
  private:
@@ -80,15 +93,11 @@ class SentencePieceCodec final : public TextCodec {
 
   // SentencePiece merges the text as a whole. Word by word is faster, and the same where no token spans
   // words.
-  std::vector<std::string_view> split(std::string_view text) const {
-    std::vector<std::string_view> words;
-    for (size_t start = 0; start < text.size(); start += words.back().size()) {
-      size_t end = next_word_start(text, start);
-      while (end < text.size() && may_join_next_word_[static_cast<uint8_t>(text[end - 1])])
-        end = next_word_start(text, end);
-      words.push_back(text.substr(start, end - start));
-    }
-    return words;
+  std::string_view first_word(std::string_view text) const {
+    size_t end = next_word_start(text, 0);
+    while (end < text.size() && may_join_next_word_[static_cast<uint8_t>(text[end - 1])])
+      end = next_word_start(text, end);
+    return text.substr(0, end);
   }
 
   void append_piece(std::string_view piece, std::vector<TokenId>& tokens) const {

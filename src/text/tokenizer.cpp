@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -83,13 +84,36 @@ struct Tokenizer::Tables {
 
   explicit Tables(Vocabulary source) : vocabulary(std::move(source)) {}
 
-  void encode_plain(std::string_view text, bool starts_text, std::vector<TokenId>& tokens) const {
-    if (text.empty()) return;
-    if (vocabulary.nfc) {
-      codec->encode(normalize_nfc(text), starts_text, tokens);
-    } else {
-      codec->encode(text, starts_text, tokens);
+  // Calls `on_special(token)` and, with the normalized text around those, `on_plain(text, starts_text)`.
+  template <class OnPlain, class OnSpecial>
+  void for_each_part(const MarkedText& text, bool parse_control, const OnPlain& on_plain,
+                     const OnSpecial& on_special) const {
+    const std::string_view all = text.str();
+    if (all.size() > kMaxTextBytes) {
+      fail("a text of {} bytes is over the tokenizer's limit of {}; split it", all.size(), kMaxTextBytes);
     }
+    size_t done = 0;
+    const auto give_plain = [&](std::string_view plain) {
+      if (!plain.empty())
+        on_plain(vocabulary.nfc ? std::string_view(normalize_nfc(plain)) : plain, done == 0);
+    };
+    for (size_t at = 0; at < all.size();) {
+      const SpecialToken* special = special_tokens.longest_prefix(all.substr(at), [&](const auto& token) {
+        return !token.is_control || (parse_control && !text.touches_user_text({at, at + token.text.size()}));
+      });
+      if (special == nullptr) {
+        ++at;
+        continue;
+      }
+      std::string_view before = all.substr(done, at - done);
+      if (special->strips_left) before.remove_suffix(trailing_space(before));
+      give_plain(before);
+      on_special(special->id);
+      at += special->text.size();
+      if (special->strips_right) at += leading_space(all.substr(at));
+      done = at;
+    }
+    give_plain(all.substr(done));
   }
 };
 
@@ -109,31 +133,11 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions opti
 }
 
 std::vector<TokenId> Tokenizer::encode(const MarkedText& text, EncodeOptions options) const {
-  const std::string_view all = text.str();
-  if (all.size() > kMaxTextBytes) {
-    fail("a text of {} bytes is over the tokenizer's limit of {}; split it", all.size(), kMaxTextBytes);
-  }
   std::vector<TokenId> tokens;
-  size_t done = 0;
-  for (size_t at = 0; at < all.size();) {
-    const SpecialToken* special =
-        tables_->special_tokens.longest_prefix(all.substr(at), [&](const auto& token) {
-          return !token.is_control ||
-                 (options.parse_control && !text.touches_user_text({at, at + token.text.size()}));
-        });
-    if (special == nullptr) {
-      ++at;
-      continue;
-    }
-    std::string_view before = all.substr(done, at - done);
-    if (special->strips_left) before.remove_suffix(trailing_space(before));
-    tables_->encode_plain(before, done == 0, tokens);
-    tokens.push_back(special->id);
-    at += special->text.size();
-    if (special->strips_right) at += leading_space(all.substr(at));
-    done = at;
-  }
-  tables_->encode_plain(all.substr(done), done == 0, tokens);
+  tables_->for_each_part(
+      text, options.parse_control,
+      [&](std::string_view plain, bool starts_text) { tables_->codec->encode(plain, starts_text, tokens); },
+      [&](TokenId special) { tokens.push_back(special); });
 
   const std::optional<TokenId> bos = vocabulary().bos;
   // A chat template may bring a BOS. What is embedded has no template, and always gets both ends.
@@ -141,6 +145,18 @@ std::vector<TokenId> Tokenizer::encode(const MarkedText& text, EncodeOptions opt
   if (options.add_bos && vocabulary().add_bos && bos && !has_bos) tokens.insert(tokens.begin(), *bos);
   if (options.add_bos && vocabulary().add_eos) tokens.push_back(*vocabulary().eos);
   return tokens;
+}
+
+size_t Tokenizer::fewest_tokens(const MarkedText& text) const {
+  const TextCodec::ByteShares shares = tables_->codec->least_tokens_per_byte();
+  std::array<size_t, 256> counts{};
+  size_t specials = 0;
+  const auto count_bytes = [&](std::string_view plain, bool /*starts_text*/) {
+    for (const uint8_t byte : plain) ++counts[byte];
+  };
+  tables_->for_each_part(text, /*parse_control=*/true, count_bytes, [&](TokenId) { ++specials; });
+  return specials +
+         static_cast<size_t>(std::inner_product(counts.begin(), counts.end(), shares.begin(), 0.0));
 }
 
 std::string Tokenizer::bytes(TokenId token, bool show_control) const {

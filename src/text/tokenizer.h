@@ -43,6 +43,10 @@ class Tokenizer {
   // A control token that touches the text's user ranges stays text.
   std::vector<TokenId> encode(const MarkedText& text, EncodeOptions options = {}) const;
 
+  // No more than encode() gives, and many times faster for megabytes of text. It is 0 for a tokenizer that
+  // can make one token of any amount of text.
+  size_t fewest_tokens(const MarkedText& text) const;
+
   // The bytes that a token stands for, which may be part of a character.
   std::string bytes(TokenId token, bool show_control = false) const;
   // Valid UTF-8: a broken character becomes U+FFFD. Detokenizer is the streaming form.

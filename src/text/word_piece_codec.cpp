@@ -46,6 +46,7 @@ class WordPieceCodec final : public TextCodec {
     for (TokenId id = 0; id < vocabulary.size(); ++id) {
       if (vocabulary.kinds[id] == TokenKind::kUserDefined && !vocabulary.tokens[id].empty())
         added_sizes_.insert(vocabulary.tokens[id].size());
+      longest_token_ = std::max(longest_token_, vocabulary.tokens[id].size());
     }
   }
 
@@ -126,6 +127,7 @@ class WordPieceCodec final : public TextCodec {
   std::optional<TokenId> longest_piece(std::string_view text, bool starts_word) const {
     // A space mark that is part of the text starts no word.
     if (!starts_word && text.starts_with(kSpaceMark)) text = text.substr(0, kSpaceMark.size());
+    text = text.substr(0, longest_token_);
     for (size_t size = text.size(); size > (starts_word ? kSpaceMark.size() : 0); --size) {
       if (const std::optional<TokenId> token = find_text_token(text.substr(0, size))) return token;
     }
@@ -133,6 +135,7 @@ class WordPieceCodec final : public TextCodec {
   }
 
   std::set<size_t, std::greater<>> added_sizes_;
+  size_t longest_token_ = 0;
 };
 
 }  // namespace

@@ -44,20 +44,16 @@ class WordSplitter::Pattern {
     pcre2_set_match_limit(context_.get(), UINT32_MAX);
   }
 
-  std::vector<std::string_view> split(std::span<const std::string_view> texts) const {
-    const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-    std::vector<std::string_view> words;
-    for (const std::string_view text : texts) {
-      size_t done = 0;
-      while (done < text.size() && find(text, done, match.get())) {
-        if (bounds[0] > done) words.push_back(text.substr(done, bounds[0] - done));
-        words.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));
-        done = bounds[1];
-      }
-      if (done < text.size()) words.push_back(text.substr(done));
+  void split(std::string_view text, pcre2_match_data* match, const OnWord& on_word) const {
+    size_t done = 0;
+    while (done < text.size() && find(text, done, match)) {
+      // `on_word` may use `match` again.
+      const size_t begin = pcre2_get_ovector_pointer(match)[0], end = pcre2_get_ovector_pointer(match)[1];
+      if (begin > done) on_word(text.substr(done, begin - done));
+      on_word(text.substr(begin, end - begin));
+      done = end;
     }
-    return words;
+    if (done < text.size()) on_word(text.substr(done));
   }
 
  private:
@@ -81,11 +77,13 @@ WordSplitter::WordSplitter(std::span<const std::string_view> patterns) {
 
 WordSplitter::~WordSplitter() = default;
 
-std::vector<std::string_view> WordSplitter::split(std::string_view text) const {
-  if (text.empty()) return {};
-  std::vector<std::string_view> words = {text};
-  for (const auto& pattern : patterns_) words = pattern->split(words);
-  return words;
+void WordSplitter::split(std::string_view text, const OnWord& on_word) const {
+  const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const auto split_from = [&](const auto& self, size_t step, std::string_view part) -> void {
+    if (step == patterns_.size()) return on_word(part);
+    patterns_[step]->split(part, match.get(), [&](std::string_view word) { self(self, step + 1, word); });
+  };
+  if (!text.empty()) split_from(split_from, 0, text);
 }
 
 }  // namespace ruddle

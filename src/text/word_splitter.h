@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -13,8 +14,9 @@ class WordSplitter {
   explicit WordSplitter(std::span<const std::string_view> patterns);
   ~WordSplitter();
 
+  using OnWord = std::function<void(std::string_view)>;
   // `text` is valid UTF-8. The words are not empty, and together they are the text.
-  std::vector<std::string_view> split(std::string_view text) const;
+  void split(std::string_view text, const OnWord& on_word) const;
 
  private:
   class Pattern;

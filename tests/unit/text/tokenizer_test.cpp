@@ -112,8 +112,11 @@ TEST(PreTokenizer, IsRecognizedFromItsPatterns) {
 TEST(PreTokenizer, KeepsAVeryLongRunWhole) {
   for (const PreTokenizer& rules : pre_tokenizers()) {
     for (const char repeated : {'a', 'A', ' '}) {
-      EXPECT_LE(WordSplitter(rules.patterns).split(std::string(1'000'000, repeated) + "1").size(), 3U)
-          << rules.names[0];
+      int words = 0;
+      WordSplitter(rules.patterns).split(std::string(1'000'000, repeated) + "1", [&](std::string_view) {
+        ++words;
+      });
+      EXPECT_LE(words, 3) << rules.names[0];
     }
   }
 }
