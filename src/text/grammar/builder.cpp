@@ -48,12 +48,19 @@ GrammarPart GrammarBuilder::free_text(const FreeText& text) {
 }
 GrammarPart GrammarBuilder::whitespace() { return Part{grammar::JsonSyntax(*rules_).whitespace()}; }
 GrammarPart GrammarBuilder::any_json_object() { return Part{grammar::JsonSyntax(*rules_).any_object()}; }
-GrammarPart GrammarBuilder::json(std::string_view schema, SchemaMode mode, std::string_view pointer) {
-  return Part{grammar::compile_schema(schema, pointer, mode, std::nullopt, *rules_, skipped_keywords_)};
+std::vector<GrammarPart> GrammarBuilder::json_parts(std::string_view document, SchemaMode mode,
+                                                    const std::vector<std::string>& pointers) {
+  std::vector<Part> parts;
+  parts.reserve(pointers.size());
+  for (const NodeId node :
+       grammar::compile_schemas(document, pointers, mode, std::nullopt, *rules_, skipped_keywords_))
+    parts.push_back(Part{node});
+  return parts;
 }
 GrammarPart GrammarBuilder::unescaped_json(std::string_view schema, SchemaMode mode, Part quote) {
   return Part{
-      grammar::compile_schema(schema, "", mode, static_cast<NodeId>(quote), *rules_, skipped_keywords_)};
+      grammar::compile_schemas(schema, {""}, mode, static_cast<NodeId>(quote), *rules_, skipped_keywords_)
+          .front()};
 }
 
 }  // namespace ruddle

@@ -69,9 +69,12 @@ class GrammarBuilder {
   // Nothing, a space, or one or two line breaks and a bounded indent.
   Part whitespace();
 
-  // A JSON value with no space around it. `pointer`, such as "/properties/city", picks a schema inside the
-  // document, whose references still resolve against the whole.
-  Part json(std::string_view schema, SchemaMode mode, std::string_view pointer = "");
+  // A value for each schema in the document that a pointer such as "/properties/city" picks. Their references
+  // still resolve against the whole, which is read only once.
+  std::vector<Part> json_parts(std::string_view document, SchemaMode mode,
+                               const std::vector<std::string>& pointers);
+  // A JSON value with no space around it.
+  Part json(std::string_view schema, SchemaMode mode) { return json_parts(schema, mode, {""}).front(); }
   // The same in a notation with bare keys in alphabetical order, and with strings that stand unescaped
   // between two `quote`.
   Part unescaped_json(std::string_view schema, SchemaMode mode, Part quote);

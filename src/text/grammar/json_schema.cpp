@@ -252,44 +252,57 @@ class SchemaCompiler {
   std::vector<const std::pair<const Schemas, NodeId>*> undefined_;
 };
 
-// `is_object` is set early, for a caller that goes on after TooLarge.
-NodeId compile_text(std::string_view text, std::string_view pointer, SchemaMode mode,
-                    std::optional<NodeId> quote, Rules& rules, std::vector<std::string>& skipped,
-                    bool& is_object) {
+// `are_objects` is filled early, and `nodes` as far as it gets, for a caller that goes on after TooLarge.
+void compile_text(std::string_view text, const std::vector<std::string>& pointers, SchemaMode mode,
+                  std::optional<NodeId> quote, Rules& rules, std::vector<std::string>& skipped,
+                  std::vector<NodeId>& nodes, std::vector<bool>& are_objects) {
   rules.budget().spend(std::min(text.size(), kMostSourceBytes) / 4);
   const std::vector<std::unique_ptr<Json>> document = parse_json(text);
-  const Json* schema = document.front()->follow(pointer);
-  if (schema == nullptr) fail("the JSON schema has nothing at '{}'", printable(pointer));
-  if (mode == SchemaMode::kStrict && schema->type != Json::Type::kObject &&
-      schema->type != Json::Type::kBoolean)
-    fail("the JSON schema must be an object, such as {{\"type\": \"string\"}}");
-  const Json* type = schema->find("type");
-  is_object = type != nullptr ? type->text == "object" : schema->find("properties") != nullptr;
+  std::vector<const Json*> schemas;
+  for (const std::string& pointer : pointers) {
+    const Json* schema = document.front()->follow(pointer);
+    if (schema == nullptr) fail("the JSON schema has nothing at '{}'", printable(pointer));
+    if (mode == SchemaMode::kStrict && schema->type != Json::Type::kObject &&
+        schema->type != Json::Type::kBoolean)
+      fail("the JSON schema must be an object, such as {{\"type\": \"string\"}}");
+    const Json* type = schema->find("type");
+    are_objects[schemas.size()] =
+        type != nullptr ? type->text == "object" : schema->find("properties") != nullptr;
+    schemas.push_back(schema);
+  }
   SchemaReader reader(document, mode, rules.budget(), skipped);
-  return SchemaCompiler(reader, rules, quote).compile(*schema);
+  SchemaCompiler compiler(reader, rules, quote);
+  for (size_t i = 0; i < schemas.size(); ++i) nodes[i] = compiler.compile(*schemas[i]);
 }
 
 }  // namespace
 
-NodeId compile_schema(std::string_view text, std::string_view pointer, SchemaMode mode,
-                      std::optional<NodeId> quote, Rules& rules, std::vector<std::string>& skipped) {
-  bool is_object = false;
-  if (mode == SchemaMode::kStrict) return compile_text(text, pointer, mode, quote, rules, skipped, is_object);
+std::vector<NodeId> compile_schemas(std::string_view text, const std::vector<std::string>& pointers,
+                                    SchemaMode mode, std::optional<NodeId> quote, Rules& rules,
+                                    std::vector<std::string>& skipped) {
+  std::vector<NodeId> nodes(pointers.size(), kNever);
+  std::vector<bool> are_objects(pointers.size());
+  if (pointers.empty()) return nodes;
+  if (mode == SchemaMode::kStrict) {
+    compile_text(text, pointers, mode, quote, rules, skipped, nodes, are_objects);
+    return nodes;
+  }
 
   // It gets only a share of the budget, so that the rest of the grammar can be built whatever it takes.
   Budget& budget = rules.budget();
   const int64_t share =
       std::clamp<int64_t>(budget.steps - kMostLenientSchemaSteps / 2, 0, kMostLenientSchemaSteps);
   const int64_t held_back = std::exchange(budget.steps, share) - share;
-  NodeId node = kNever;
   try {
-    node = compile_text(text, pointer, mode, quote, rules, skipped, is_object);
+    compile_text(text, pointers, mode, quote, rules, skipped, nodes, are_objects);
   } catch (const TooLarge& error) {
     skipped.push_back(fmt::format("a JSON schema is not enforced: {}", error.what()));
   }
   budget.steps = held_back + std::max<int64_t>(budget.steps, 0);
   JsonSyntax json(rules, quote);
-  return rules.fallback(node, is_object ? json.any_object() : json.any_value());
+  for (size_t i = 0; i < nodes.size(); ++i)
+    nodes[i] = rules.fallback(nodes[i], are_objects[i] ? json.any_object() : json.any_value());
+  return nodes;
 }
 
 }  // namespace ruddle::grammar

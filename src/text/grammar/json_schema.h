@@ -10,9 +10,10 @@
 
 namespace ruddle::grammar {
 
-// As GrammarBuilder::json. Adds a line to `skipped` for each thing that lenient mode leaves unenforced.
+// As GrammarBuilder::json_parts. Adds a line to `skipped` for each thing that lenient mode leaves unenforced.
 // With a `quote`, as GrammarBuilder::unescaped_json.
-NodeId compile_schema(std::string_view text, std::string_view pointer, SchemaMode mode,
-                      std::optional<NodeId> quote, Rules& rules, std::vector<std::string>& skipped);
+std::vector<NodeId> compile_schemas(std::string_view text, const std::vector<std::string>& pointers,
+                                    SchemaMode mode, std::optional<NodeId> quote, Rules& rules,
+                                    std::vector<std::string>& skipped);
 
 }  // namespace ruddle::grammar

@@ -24,6 +24,11 @@ std::vector<TokenId> control_tokens_in(const Tokenizer& tokenizer, std::string_v
   return tokens;
 }
 
+bool is_written_as_json(const Tool::Parameter& parameter) {
+  return parameter.choices.empty() &&
+         (parameter.types.quoted || (parameter.types.allowed & ValueTypes::kString) == 0);
+}
+
 SchemaMode mode_of(const Tool& tool) { return tool.strict ? SchemaMode::kStrict : SchemaMode::kLenient; }
 
 }  // namespace
@@ -77,20 +82,36 @@ GrammarPart ReplyGrammar::parameters(const Tool& tool) {
     fail("the keyword '{}' can't be enforced on the parameters of a {} call; remove it or turn strict off",
          tool.joint_keyword, syntax_.name);
   }
-  const std::string schema = tool.object_schema();
+  std::vector<std::string> pointers;
+  for (const Tool::Parameter& parameter : tool.parameters) {
+    if (is_written_as_json(parameter)) pointers.push_back(parameter.pointer);
+  }
+  const std::vector<GrammarPart> jsons = builder_.json_parts(tool.object_schema(), mode_of(tool), pointers);
+  auto next_json = jsons.begin();
   std::vector<GrammarPart> parts;
   for (const Tool::Parameter& parameter : tool.parameters) {
+    const GrammarPart value =
+        is_written_as_json(parameter) ? json_value(parameter, *next_json++) : text_value(parameter);
     const GrammarPart part =
         builder_.sequence({spell(syntax_.parameters->before_key), builder_.literal(parameter.name),
-                           spell(syntax_.parameters->after_key), value(tool, parameter, schema)});
+                           spell(syntax_.parameters->after_key), value});
     parts.push_back(parameter.required ? part : builder_.optional(part));
   }
   return builder_.sequence(parts);
 }
 
-// With its closing tag.
-GrammarPart ReplyGrammar::value(const Tool& tool, const Tool::Parameter& parameter,
-                                const std::string& schema) {
+// With its closing tag, as the next.
+GrammarPart ReplyGrammar::json_value(const Tool::Parameter& parameter, GrammarPart json) {
+  const auto allows = [&](unsigned type) { return (parameter.types.allowed & type) != 0; };
+  std::vector<GrammarPart> forms = {json};
+  // Qwen's templates print these as Python does. A model that was denied "True" might settle for "false".
+  if (parameter.any_value && allows(ValueTypes::kBoolean))
+    forms.insert(forms.end(), {builder_.literal("True"), builder_.literal("False")});
+  if (parameter.any_value && allows(ValueTypes::kNull)) forms.push_back(builder_.literal("None"));
+  return builder_.sequence({builder_.choice(forms), spell(syntax_.parameters->after_value)});
+}
+
+GrammarPart ReplyGrammar::text_value(const Tool::Parameter& parameter) {
   const std::string_view after = syntax_.parameters->after_value;
   if (!parameter.choices.empty()) {
     std::vector<GrammarPart> choices;
@@ -98,18 +119,12 @@ GrammarPart ReplyGrammar::value(const Tool& tool, const Tool::Parameter& paramet
     for (const std::string& choice : parameter.choices) choices.push_back(builder_.literal(choice));
     return builder_.sequence({builder_.choice(choices), spell(after)});
   }
-  const auto allows = [&](unsigned type) { return (parameter.types.allowed & type) != 0; };
-  if (parameter.types.quoted || !allows(ValueTypes::kString)) {
-    std::vector<GrammarPart> forms = {builder_.json(schema, mode_of(tool), parameter.pointer)};
-    // Qwen's templates print these as Python does. A model that was denied "True" might settle for "false".
-    if (parameter.any_value && allows(ValueTypes::kBoolean))
-      forms.insert(forms.end(), {builder_.literal("True"), builder_.literal("False")});
-    if (parameter.any_value && allows(ValueTypes::kNull)) forms.push_back(builder_.literal("None"));
-    return builder_.sequence({builder_.choice(forms), spell(after)});
+  if (!any_text_value_) {
+    const std::string_view tag = trim_space(after);
+    const GrammarPart rest = builder_.literal(after.substr(after.find(tag) + tag.size()));
+    any_text_value_ = builder_.free_text({.triggers = {trigger(tag, rest)}, .allows_control_tokens = false});
   }
-  const std::string_view tag = trim_space(after);
-  const GrammarPart rest = builder_.literal(after.substr(after.find(tag) + tag.size()));
-  return builder_.free_text({.triggers = {trigger(tag, rest)}, .allows_control_tokens = false});
+  return *any_text_value_;
 }
 
 GrammarPart ReplyGrammar::calls_from_name(bool parallel) {

@@ -42,7 +42,8 @@ class ReplyGrammar {
   GrammarPart arguments(const Tool& tool);
   GrammarPart calls_from_name(bool parallel);
   GrammarPart parameters(const Tool& tool);
-  GrammarPart value(const Tool& tool, const Tool::Parameter& parameter, const std::string& schema);
+  GrammarPart json_value(const Tool::Parameter& parameter, GrammarPart json);
+  GrammarPart text_value(const Tool::Parameter& parameter);
 
   bool is_harmony() const { return syntax_.format == CallFormat::kHarmony; }
   GrammarPart harmony_call(const Tool& tool);
@@ -53,6 +54,7 @@ class ReplyGrammar {
   const Tokenizer& tokenizer_;
   const CallSyntax& syntax_;
   std::map<std::string, GrammarPart> spelled_;  // So that the tools share their markers' rules.
+  std::optional<GrammarPart> any_text_value_;   // Likewise.
   std::vector<GrammarPart> allowed_;            // Each is a call from its name on, or all of a Harmony call.
 };
 

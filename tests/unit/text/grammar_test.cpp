@@ -340,8 +340,10 @@ TEST(FreeText, KeepsOutWhatIsBanned) {
 TEST(GrammarBuilder, TakesAPartOfASchemaAndGbnf) {
   GrammarBuilder builder;
   const GrammarPart count =
-      builder.json(R"({"properties": {"a/b": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"enum": [7]}}})",
-                   SchemaMode::kStrict, "/properties/a~1b");
+      builder
+          .json_parts(R"({"properties": {"a/b": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"enum": [7]}}})",
+                      SchemaMode::kStrict, {"/properties/a~1b"})
+          .front();
   const Compiled grammar = compiler().compile(
       builder, builder.sequence({builder.gbnf("root ::= [x-z]"), builder.whitespace(), count}));
   EXPECT_TRUE(matches(grammar, "y\n 7"));
