@@ -29,6 +29,7 @@ class CallParser {
 
   void push(std::string_view text, ReplyParts& parts);
   void finish(ReplyEnd end, ReplyParts& parts);
+  size_t undecided_bytes() const { return buffer_.size(); }
 
  private:
   enum class State { kContent, kJson, kGemmaObject, kBetweenParameters, kValue, kAfterCall };

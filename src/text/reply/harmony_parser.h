@@ -16,6 +16,7 @@ class HarmonyParser {
 
   void push(std::string_view text, ReplyParts& parts);
   void finish(ReplyEnd end, ReplyParts& parts);
+  size_t undecided_bytes() const { return buffer_.size(); }
 
   bool in_reasoning() const { return kind_ == ReplyPart::Kind::kReasoning; }
   bool in_answer() const { return kind_ && !in_reasoning(); }

@@ -8,6 +8,10 @@ namespace {
 
 using Kind = ReplyPart::Kind;
 
+// Text that may yet become a marker or a call is read again with each piece: arguments that come before their
+// tool's name, say, or endless white space. Waiting for it to grow by this part keeps the work linear.
+constexpr size_t kUndecidedBytesPerNewByte = 256;
+
 bool is_text(const ReplyPart& part) { return part.kind == Kind::kContent || part.kind == Kind::kReasoning; }
 
 }  // namespace
@@ -25,17 +29,29 @@ ReplyParts ReplyParser::prefill(std::string_view text) {
 
 ReplyParts ReplyParser::push(std::string_view text) {
   ReplyParts parts;
+  arrived_ += text;
+  if (arrived_.size() >= undecided_bytes() / kUndecidedBytesPerNewByte) read_arrived(parts);
+  return without_prefill(std::move(parts));
+}
+
+size_t ReplyParser::undecided_bytes() const {
+  if (harmony_) return harmony_->undecided_bytes();
+  return state_ == State::kStart ? buffer_.size() : calls_.undecided_bytes();
+}
+
+void ReplyParser::read_arrived(ReplyParts& parts) {
   if (harmony_) {
-    harmony_->push(text, parts);
+    harmony_->push(arrived_, parts);
   } else {
-    buffer_ += text;
+    buffer_ += arrived_;
     run(false, parts);
   }
-  return without_prefill(std::move(parts));
+  arrived_.clear();
 }
 
 ReplyParts ReplyParser::finish(ReplyEnd end) {
   ReplyParts parts;
+  if (!arrived_.empty()) read_arrived(parts);
   if (harmony_) {
     harmony_->finish(end, parts);
     return without_prefill(std::move(parts));

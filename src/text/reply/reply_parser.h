@@ -41,6 +41,8 @@ class ReplyParser {
     kAnswer,
   };
 
+  size_t undecided_bytes() const;
+  void read_arrived(ReplyParts& parts);
   void run(bool complete, ReplyParts& parts);
   void read_start(bool complete);
   void read_reasoning(bool complete, ReplyParts& parts);
@@ -52,6 +54,7 @@ class ReplyParser {
   std::optional<HarmonyParser> harmony_;  // If set, it does all the splitting.
   CallParser calls_;
   State state_ = State::kStart;
+  std::string arrived_;  // Not looked at yet.
   std::string buffer_;
   size_t searched_ = 0;  // So much of the buffer holds no marker.
   bool has_reasoning_ = false;

@@ -1,4 +1,6 @@
-ruddle_test(text SOURCES grammar_test.cpp reply_test.cpp template_test.cpp tokenizer_test.cpp USES ruddle_text)
+ruddle_test(text
+  SOURCES grammar_test.cpp reply_test.cpp scale_test.cpp template_test.cpp tokenizer_test.cpp
+  USES ruddle_text)
 
 # For tests/python, which compares its output with transformers'.
 ruddle_test_program(render_chat render_chat.cpp ruddle_text)
