@@ -1,5 +1,6 @@
 ruddle_library(engine
   SOURCES
+    adjustments.cpp
     engine.cpp
     reasoning_counter.cpp
     reply.cpp

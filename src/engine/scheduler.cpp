@@ -107,9 +107,16 @@ void Scheduler::admit() {
     Sequence& sequence = *entry->second;
     if (has_leader(entry->first, sequence)) continue;
     if (!has_room_to_sample(sequence)) return;
+    // Trying looks up its whole prompt, which is too much for every token of the others.
+    const Refusal refusal{entry->first, totals_.requests + totals_.preemptions, totals_.prompt_tokens,
+                          totals_.steps / kPageTokens};
+    if (refusal == last_refusal_) return;
     if (store_ && !store_->restore_some(cache_, sequence.reusable_tokens())) return;
     // With no page to spare for each of the others, it would soon be preempted.
-    if (!sequence.start(cache_, static_cast<int>(running_.size()))) return;
+    if (!sequence.start(cache_, static_cast<int>(running_.size()))) {
+      last_refusal_ = refusal;
+      return;
+    }
     running_.insert(waiting_.extract(entry));
   }
 }

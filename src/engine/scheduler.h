@@ -71,6 +71,16 @@ class Scheduler {
     bool only_decodes = false;
   };
 
+  // A request that found no room, and the things whose change may give it some.
+  struct Refusal {
+    uint64_t arrival = 0;
+    int64_t releases = 0;
+    int64_t prompt_tokens = 0;
+    int64_t pages_of_steps = 0;
+
+    bool operator==(const Refusal&) const = default;
+  };
+
   void remove_ended(Queue& sequences);
   void release(Sequence& sequence);
   bool grow_running();
@@ -88,6 +98,7 @@ class Scheduler {
   uint64_t arrivals_ = 0;
   Queue waiting_;
   Queue running_;
+  std::optional<Refusal> last_refusal_;
   std::deque<Flight> in_flight_;
   EngineMetrics totals_;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -31,6 +30,7 @@ Sequence::Sequence(Request request, int context, const Tokenizer* tokenizer,
       prompt_size_(static_cast<int>(request_.prompt.size())),
       max_tokens_(std::min(request_.max_tokens, context - prompt_size_)),
       reply_(request_, max_tokens_, tokenizer, std::move(events)),
+      adjustments_(request_.sampler, request_.prompt),
       next_scored_(request_.scoring.first_position) {}
 
 // The next token counts while it is still on the device. The last one sampled is never evaluated.
@@ -160,7 +160,7 @@ Step::Output Sequence::draw_after(std::span<const Token> drafts) const {
   const Sampler& sampler = request_.sampler;
   return {.sampling = sampler.settings,
           .draw_key = draw_key(sampler.seed, static_cast<int>(tokens().size() + drafts.size()) - 1),
-          .adjustments = adjustments_after(drafts),
+          .adjustments = adjustments_.after(tokens(), drafts),
           .penalize_row_token = sampler.has_penalties() && !drafts.empty() && drafts.back() < 0,
           .wants_log_probabilities = request_.top_logprobs.has_value(),
           .alternatives = request_.top_logprobs.value_or(0)};
@@ -168,25 +168,6 @@ Step::Output Sequence::draw_after(std::span<const Token> drafts) const {
 
 int Sequence::adjustments_of_draft() const {
   return request_.sampler.most_adjustments(static_cast<int>(tokens().size()) + kMostDrafts, kUnlimited);
-}
-
-// A token that is still on the device has its place in the window, but the sampler does the counting.
-std::vector<LogitAdjustment> Sequence::adjustments_after(std::span<const Token> drafts) const {
-  const Sampler& sampler = request_.sampler;
-  std::map<Token, LogitAdjustment> by_token;
-  for (const auto& [token, bias] : sampler.logit_bias) by_token[token] = {token, 0, bias};
-  size_t window = sampler.has_penalties() ? sampler.penalty_window : 0;
-  for (const std::span<const Token> part : {drafts, std::span(tokens())}) {
-    const std::span<const Token> counted = part.last(std::min(window, part.size()));
-    window -= counted.size();
-    for (const Token token : counted) {
-      if (token >= 0) by_token.try_emplace(token, LogitAdjustment{token, 0, 0}).first->second.count += 1;
-    }
-  }
-  std::vector<LogitAdjustment> adjustments;
-  adjustments.reserve(by_token.size());
-  for (const auto& [token, adjustment] : by_token) adjustments.push_back(adjustment);
-  return adjustments;
 }
 
 // Tokens that were forced since the step was made take the place of its own.
@@ -224,6 +205,7 @@ void Sequence::accept(const Slice& slice, const StepResult& result, PrefixCache&
   } catch (const std::exception&) {
     reply_.end(std::current_exception());
   }
+  adjustments_.follow(tokens());
   if (slice.drafts.empty()) return;
   // The reply's last token is left to evaluate, as after a plain step.
   std::span<const Token> added = std::span(tokens()).subspan(slice.end_position);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cache/prefix_cache.h"
+#include "engine/adjustments.h"
 #include "engine/reply_writer.h"
 #include "ops/backend.h"
 
@@ -87,7 +88,6 @@ class Sequence {
   bool samples_after(int position) const;
   bool gives_next_token(const Slice& slice) const;
   Step::Output output_after(int position) const;
-  std::vector<LogitAdjustment> adjustments_after(std::span<const Token> drafts) const;
   void append_drafts(Step& step, const PrefixCache& cache, Slice& slice);
   void accept_tokens(const Slice& slice, std::span<const StepResult::Output> outputs);
   void accept_logits(int position, std::span<const float> logits);
@@ -98,6 +98,7 @@ class Sequence {
   const int prompt_size_;
   const int max_tokens_;
   ReplyWriter reply_;
+  Adjustments adjustments_;
 
   PageTable table_;
   int next_scored_;          // The first position whose logits are still owed.

@@ -4,6 +4,7 @@ ruddle_test(engine
     engine_test.cpp
     prefix_store_test.cpp
     real_backend_test.cpp
+    scale_test.cpp
     scheduler_test.cpp
     speculation_test.cpp
   USES ruddle_engine)
