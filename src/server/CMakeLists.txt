@@ -20,6 +20,7 @@ ruddle_library(server JSON
     generation.cpp
     generation_request.cpp
     http.cpp
+    http_connection.cpp
     http_parser.cpp
     http_server.cpp
     json_text.cpp

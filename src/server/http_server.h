@@ -42,7 +42,6 @@ class HttpServer {
   void wait();
 
  private:
-  class Connection;
   class Listener;
   std::unique_ptr<Listener> listener_;
 };
