@@ -133,7 +133,8 @@ void create_message(Exchange& exchange, ServedModels& models) {
     writer.write(chat);
   } catch (const PromptTooLong& error) {
     // On these words Claude Code compacts its history, by as much as the numbers say.
-    throw ApiError(400, fmt::format("prompt is too long: {} tokens > {} maximum", error.tokens, error.room));
+    throw ApiError(400, fmt::format("prompt is too long: {} tokens > {} maximum{}", error.tokens, error.room,
+                                    error.is_exact ? "" : "; that count is a lower bound"));
   }
 }
 

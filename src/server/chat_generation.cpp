@@ -164,7 +164,7 @@ ChatGeneration::ChatGeneration(ServedModel& model, ChatRequest request, Generati
                                Exchange& exchange)
     : request_(std::move(request)),
       prompt_(prompt_for(request_, model)),
-      prompt_tokens_(model.tokenizer.encode(prompt_.text)),
+      prompt_tokens_(encode_prompt(prompt_.text, request_.messages_field, model)),
       callable_(callable_tools(request_)),
       // A template would refuse Harmony's own markers if the client sent them back.
       markers_(model.chat_format->is_harmony() ? ReasoningMarkers() : prompt_.markers),

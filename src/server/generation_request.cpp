@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 #include <random>
+#include <utility>
 
 namespace ruddle::server {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 constexpr size_t kMaxChoicesInAll = 2048;
 constexpr size_t kMaxStopStrings = 256;
 constexpr size_t kMaxStopBytes = 4096;
+// Agents shorten their history by the count in the error, so it is exact up to a million tokens of prose.
+constexpr size_t kMostBytesAlwaysCounted = size_t{4} << 20;
 constexpr float kBanned = -std::numeric_limits<float>::infinity();
 
 void read_sampler(const Field& body, Sampler& sampler) {
@@ -162,14 +165,23 @@ std::vector<std::string> read_stop_strings(const Field& field) {
 }
 
 // Agents know llama-server's words and OpenAI's code, and shorten their history on seeing either.
-PromptTooLong::PromptTooLong(const std::string& field, size_t given, int most, int context)
+PromptTooLong::PromptTooLong(const std::string& field, size_t given, int most, int context, bool counted)
     : ApiError(400,
                fmt::format("{}: the request ({} tokens) exceeds the available context size ({} tokens); "
-                           "shorten it, or start the server with a larger -c",
-                           field, given, context),
+                           "{}shorten it, or start the server with a larger -c",
+                           field, given, context, counted ? "" : "that count is a lower bound; "),
                field, "context_length_exceeded"),
       tokens(given),
+      is_exact(counted),
       room(most) {}
+
+std::vector<Token> encode_prompt(const MarkedText& text, const std::string& field, const ServedModel& model) {
+  const int context = model.engine.plan().context;
+  const size_t fewest = text.size() > kMostBytesAlwaysCounted ? model.tokenizer.fewest_tokens(text) : 0;
+  if (std::cmp_greater(fewest, context))
+    throw PromptTooLong(field, fewest, context - 1, context, /*counted=*/false);
+  return model.tokenizer.encode(text);
+}
 
 void check_size(const GenerationRequest& request, const ServedModel& model) {
   const int context = model.engine.plan().context;

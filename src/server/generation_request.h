@@ -37,11 +37,15 @@ GenerationRequest read_generation_fields(const Field& body, const ServedModel& m
 std::vector<std::string> read_stop_strings(const Field& field);
 
 struct PromptTooLong : ApiError {
-  PromptTooLong(const std::string& field, size_t given, int most, int context);
+  PromptTooLong(const std::string& field, size_t given, int most, int context, bool counted = true);
 
   size_t tokens;
-  int room;  // The context, less a token for the reply.
+  bool is_exact;  // If not, there are at least so many.
+  int room;       // The context, less a token for the reply.
 };
+
+// Gives a PromptTooLong for a huge text that can't fit, without the time that tokenizing it would take.
+std::vector<Token> encode_prompt(const MarkedText& text, const std::string& field, const ServedModel& model);
 
 // Gives a 400 for too many choices, or a PromptTooLong.
 void check_size(const GenerationRequest& request, const ServedModel& model);

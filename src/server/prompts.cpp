@@ -14,7 +14,11 @@ Prompt read_prompt(const Field& field, const ServedModel& model) {
   const Tokenizer& tokenizer = model.tokenizer;
   const Vocabulary& vocabulary = tokenizer.vocabulary();
   Prompt prompt;
-  if (field) prompt.tokens = read_mixed_tokens(field, model, {});
+  if (field.is_string()) {
+    prompt.tokens = encode_prompt(MarkedText(field.string()), "prompt", model);
+  } else if (field) {
+    prompt.tokens = read_mixed_tokens(field, model, {});
+  }
   if (prompt.tokens.empty()) {
     const std::optional<Token> separator = vocabulary.bos ? vocabulary.bos : vocabulary.eos;
     if (!separator) field.reject("it is empty, and the model has no token that starts a document");
