@@ -1,8 +1,8 @@
 #include "text/grammar/schema_reader.h"
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/percent_encoding.h"
 #include "formats/metadata.h"
 #include "text/grammar/schema_keywords.h"
 
@@ -14,18 +14,6 @@ using Type = Json::Type;
 const Json* find_as(const Json& schema, std::string_view key, Type type) {
   const Json* value = schema.find(key);
   return value != nullptr && value->type == type ? value : nullptr;
-}
-
-std::string decode_percents(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
-                         std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[i];
-    i += escaped ? 2 : 0;
-  }
-  return decoded;
 }
 
 }  // namespace
@@ -127,7 +115,7 @@ const Json* SchemaReader::resolve(const Json& reference) const {
         break;
     }
   }
-  return base->follow(decode_percents(std::string_view(text).substr(hash + 1)));
+  return base->follow(percent_decoded(std::string_view(text).substr(hash + 1)));
 }
 
 // The schema and all that it includes through $ref and allOf.
