@@ -69,7 +69,7 @@ def agent_conversations():
 
 
 @pytest.mark.parametrize(("name", "cache"), [("qwen35", "f16"), ("gemma3", "f16"), ("gemma4-small", "q8_0")])
-def test_d13_an_agent_whose_thinking_is_stripped_computes_only_the_changed_tail(ruddle, built, name, cache):
+def test_an_agent_whose_thinking_is_stripped_computes_only_the_changed_tail(ruddle, built, name, cache):
     model, path = built(name)
     with serve(ruddle, path, "--chat-template", TEMPLATE, "-ct", cache) as server:
         before, rewritten = [], 0

@@ -109,7 +109,7 @@ def test_the_cache_evicts_and_its_hits_are_counted(cards, mixture):
     assert (row["n_cpu_moe"], row["expert_cache_share"], row["expert_hit_rate"]) == (2, 0, 0)
 
 
-def test_a10_wrong_peer_copies_are_caught_in_either_direction(cards, mixture):
+def test_wrong_peer_copies_are_caught_in_either_direction(cards, mixture):
     machine, (path, ids, _) = cards("", ""), mixture("qwen3moe")
     sound = agree(machine, mixture("qwen3moe"), "-ts", "1,1")
     for settings in ("gfx1201,gfx906:badpeer", "gfx1201:badpeer,gfx906", "gfx1201:nopeer,gfx906"):
@@ -138,7 +138,7 @@ def load_only(machine, path, *flags):
     return server.log
 
 
-def test_a12_the_plan_keeps_to_its_budget_where_allocations_never_fail(cards, large_mixture):
+def test_the_plan_keeps_to_its_budget_where_allocations_never_fail(cards, large_mixture):
     machine = cards(":16G:overcommit:skip=repack")
     assert "system memory" not in load_only(
         machine, large_mixture, "-c", 1_500_000
@@ -147,13 +147,13 @@ def test_a12_the_plan_keeps_to_its_budget_where_allocations_never_fail(cards, la
     assert 15 * GIB < card["peak_bytes"] <= 15.5 * GIB and card["largest_allocation"] < 4e9
 
 
-def test_a12_a_spill_into_system_memory_is_reported(cards, large_mixture):
+def test_a_spill_into_system_memory_is_reported(cards, large_mixture):
     machine = cards(":16G:spill=1G:skip=repack")
     log = load_only(machine, large_mixture, "--cpu-moe", "-c", 512)
     assert re.search(r"[\d.]+ GiB of the model seem to be in system memory", log), log
 
 
-def test_a16_recorded_steps_change_nothing_as_the_context_grows(cards, mixture):
+def test_recorded_steps_change_nothing_as_the_context_grows(cards, mixture):
     machine, path = cards("", ""), mixture("qwen3moe")[0]
     # Past two doublings of the page count, each of which is a new recording.
     flags = ["-n", 70, "--ignore-eos", "-t", 1, "-ts", "1,1", *EVICTING, "--stream-experts", 0]
@@ -169,7 +169,7 @@ def test_a16_recorded_steps_change_nothing_as_the_context_grows(cards, mixture):
     assert "can't be recorded" in failed.stderr and failed.stdout == machine.answer(path, *flags).stdout
 
 
-def test_g1_only_experts_leave_a_small_card_and_pinning_is_bounded(cards, large_mixture):
+def test_only_experts_leave_a_small_card_and_pinning_is_bounded(cards, large_mixture):
     machine = cards(":8G:skip=repack")
     plan = json.loads(machine.ruddle("plan", large_mixture, "--json").stdout)
     assert {device for name, device in plan["tensors"].items() if "_exps" in name} == {"cpu"}
@@ -180,7 +180,7 @@ def test_g1_only_experts_leave_a_small_card_and_pinning_is_bounded(cards, large_
     assert card["uploads"] and all(upload["pinned"] for upload in card["uploads"])
 
 
-def test_g1_experts_that_cannot_be_pinned_go_through_staging(cards, mixture):
+def test_experts_that_cannot_be_pinned_go_through_staging(cards, mixture):
     machine, model = cards(""), mixture("mixtral")
     flags = ["--cpu-moe", "--stream-experts", 1]
     pinned = agree(machine, model, *flags)
@@ -192,7 +192,7 @@ def test_g1_experts_that_cannot_be_pinned_go_through_staging(cards, mixture):
         assert all(upload["pinned"] for upload in machine.report()["devices"][0]["uploads"])
 
 
-def test_g2_no_step_sends_experts_over_a_link_that_crawls(cards, mixture):
+def test_no_step_sends_experts_over_a_link_that_crawls(cards, mixture):
     machine = cards(SMALL + ":link=2M")
     flags = ["--cpu-moe", "-p", "1,31,32,34", "-n", 0, "--no-warmup"]
     rows = bench(machine, mixture("qwen3moe")[0], *flags)

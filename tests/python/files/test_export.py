@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from gguf_files import read_tensors, reported_divergence, run_tool
+from gguf_files import read_tensors
+from outside_tools import reported_divergence, run_tool
 from tiny_mixtures import build
 from tiny_models import TEXT, make_model, save_model
 

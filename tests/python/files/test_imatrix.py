@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from gguf_files import read_tensors, run_tool
+from gguf_files import read_tensors
 from gpu_targets import simulating
+from outside_tools import run_tool
 from tiny_mixtures import build
 from tiny_models import TEXT, convert
 

@@ -38,7 +38,7 @@ def prompt_of(server, *contents, system=None):
     return server.post("/apply-template", {"messages": messages}).json["prompt"]
 
 
-def test_b9_a_read_only_store_with_a_broken_manifest(ruddle, store, bare_model):
+def test_a_read_only_store_with_a_broken_manifest(ruddle, store, bare_model):
     prompt = (
         "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
     )

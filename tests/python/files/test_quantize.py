@@ -6,7 +6,8 @@ import struct
 import gguf
 import numpy as np
 import pytest
-from gguf_files import finish_writing, read_metadata, read_tensors, rewrite, run_tool
+from gguf_files import finish_writing, read_metadata, read_tensors, rewrite
+from outside_tools import run_tool
 from random_llama import VOCABULARY_SIZE
 
 F32 = gguf.GGMLQuantizationType.F32
@@ -132,7 +133,7 @@ def test_requantizing_is_refused_unless_asked_and_going_up_is_explained(ruddle, 
     assert error_of(path, small) < 1e-6
 
 
-def test_e1_rows_that_are_not_whole_blocks_fall_back(ruddle, random_model, tmp_path):
+def test_rows_that_are_not_whole_blocks_fall_back(ruddle, random_model, tmp_path):
     tensors = {f"blk.0.ffn_up_{n}.weight": (normal(3, n), F32) for n in (896, 2688, 172, 14)}
     odd, path = rewrite(random_model, tmp_path / "odd.gguf", tensors), tmp_path / "out.gguf"
     log = ruddle("quantize", odd, path, "q4_k_m").stderr
@@ -172,7 +173,7 @@ def test_importance_lowers_the_error_that_it_weights_in_either_format(ruddle, so
         assert words in ruddle.error("quantize", "--imatrix", bad, source, tmp_path / "x.gguf", "q4_0")
 
 
-def test_e7_an_expert_that_saw_no_input_gets_neutral_weights(ruddle, random_model, tmp_path):
+def test_an_expert_that_saw_no_input_gets_neutral_weights(ruddle, random_model, tmp_path):
     name = "blk.0.ffn_up_exps.weight"
     experts = rewrite(random_model, tmp_path / "experts.gguf", {name: (normal(8, 16, WIDTH), F32)})
     full = np.random.default_rng(0).lognormal(0, 2, (8, WIDTH))

@@ -1,7 +1,8 @@
 """Files that llama-quantize made, in each of the types below 5 bits, against llama.cpp's own results."""
 
 import pytest
-from gguf_files import read_tensors, reported_divergence, run_tool
+from gguf_files import read_tensors
+from outside_tools import reported_divergence, run_tool
 from tiny_models import TEXT, make_model, save_model
 
 TYPES = ["Q2_K", "Q3_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL"]

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from checkout import Ruddle
-from gguf_files import run_tool
 from gpu_targets import assert_harness_passes, run_harness, simulating
+from outside_tools import run_tool
 
 # Stock clang doesn't know gfx936, and hipsim's card of that name runs gfx906 code.
 VENDOR_COMPILER = f"""\

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 from checkout import ROOT
-from gguf_files import run_tool
 from gpu_targets import KERNELS, OBJECT_OF, OBJECTS, dump_kernels
+from outside_tools import run_tool
 
 PROMISED_TARGETS = ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx90c", "gfx942", "gfx950"]
 PROMISED_TARGETS += [

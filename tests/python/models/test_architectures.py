@@ -1,7 +1,7 @@
 """Each family and rope scaling gives transformers' logits, and llama.cpp agrees on the converted file."""
 
 import pytest
-from gguf_files import reported_divergence, run_tool
+from outside_tools import reported_divergence, run_tool
 from tiny_models import (
     TEXT,
     convert,

@@ -7,8 +7,9 @@ import gguf
 import numpy as np
 import pytest
 import transformers
-from gguf_files import read_metadata, read_tensors, rewrite, run_tool
+from gguf_files import read_metadata, read_tensors, rewrite
 from gpu_targets import simulating
+from outside_tools import run_tool
 from sentence_transformers import SentenceTransformer
 from serving import Server
 from small_tokenizers import awkward_text

@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from gguf_files import reported_divergence, run_tool
 from gpu_targets import simulating
+from outside_tools import reported_divergence, run_tool
 from tiny_families import MODELS, MODELS_BEYOND_LLAMA_CPP, POSITIONS, TOLERANCE, TURBO3, build_gguf
 from tiny_mixtures import ids_clear_of_ties
 from tiny_models import TEXT, random_ids, relative_error, ruddle_logits, transformers_logits, typical_error

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from gguf_files import read_tensors, reported_divergence, rewrite, run_tool
+from gguf_files import read_tensors, rewrite
 from gpu_targets import simulating
+from outside_tools import reported_divergence, run_tool
 from tiny_mixtures import MODELS, MODELS_BEYOND_LLAMA_CPP, POSITIONS, TOLERANCE, build, ids_clear_of_ties
 from tiny_models import (
     TEXT,

@@ -9,7 +9,8 @@ import pytest
 import tiny_families
 import tiny_mixtures
 import torch
-from gguf_files import read_tensors, rewrite, run_tool
+from gguf_files import read_tensors, rewrite
+from outside_tools import run_tool
 from tiny_families import TOLERANCE, WITH_HEADS, add_prediction_head
 from tiny_models import TEXT, convert, random_ids, relative_error, ruddle_logits
 

@@ -5,7 +5,7 @@ import json
 import tokenizers
 import torch
 import transformers
-from gguf_files import reported_divergence, run_tool
+from outside_tools import reported_divergence, run_tool
 from tiny_models import TEXT, mean_kl_divergence, ruddle_logits, transformers_logits
 
 
@@ -17,7 +17,7 @@ def test_ids_equal_hugging_faces(ruddle, smollm_folder, smollm_f16, tmp_path):
     assert ids == tokenizers.Tokenizer.from_file(str(smollm_folder / "tokenizer.json")).encode(text).ids
 
 
-def test_f16_stays_close_to_transformers(ruddle, smollm_folder, smollm_f16):
+def test_stays_close_to_transformers(ruddle, smollm_folder, smollm_f16):
     ids = transformers.AutoTokenizer.from_pretrained(smollm_folder).encode(TEXT)[:256]
     model = transformers.AutoModelForCausalLM.from_pretrained(smollm_folder, dtype=torch.float32)
     actual = ruddle_logits(ruddle, smollm_f16, ids, device="cpu")

@@ -94,7 +94,7 @@ def test_grammars_and_seeds_apply(package, llm):
     assert first == again != other
 
 
-def test_the_constructor_takes_llama_cpp_pythons_arguments(package, ruddle, random_model):
+def test_the_constructor_takes_llama_cpp_pythons_arguments(package, random_model):
     arguments = {
         "n_ctx": 512,
         "n_gpu_layers": 0,

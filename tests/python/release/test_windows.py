@@ -10,9 +10,10 @@ import threading
 
 import gguf
 import pytest
-from gguf_files import read_tensors, reported_divergence, rewrite
+from gguf_files import read_tensors, rewrite
 from mock_hub import REPOSITORY, MockHub
 from ollama_store import LIBRARY, Store
+from outside_tools import reported_divergence
 from serving import Server
 
 GREEDY = ["--device", "cpu", "-t", 1, "--temp", 0, "-n", 12]
@@ -132,9 +133,7 @@ def test_files_from_notepad_and_powershell_read_like_clean_ones(
     assert answer(exe, lambda text: text.replace("\n", "\r\n").encode(encoding)) == clean
 
 
-def test_b8_every_command_works_under_a_unicode_path(
-    ruddle, exe, wine, windows_build, random_model, tmp_path
-):
+def test_every_command_works_under_a_unicode_path(ruddle, exe, wine, windows_build, tmp_path):
     tiny_models = pytest.importorskip("tiny_models")
     folder = wine.drive / "模型 тест é"
     tiny_models.save_model(tiny_models.make_model(), folder / "источник")

@@ -40,7 +40,7 @@ def test_a_tiny_model_runs_on_a_simulated_gfx1031(ruddle, exe, install, shipped,
     assert result.stdout == ruddle(*question, "--device", "reference").stdout
 
 
-def test_a14_broken_runtimes_give_way_to_one_that_works(exe, install):
+def test_broken_runtimes_give_way_to_one_that_works(exe, install):
     install("hipsim_needs_another", "hipsim_no_device", "hipsim")
     report, devices = doctor(exe)
     lacking, blind, working = report["runtimes"]

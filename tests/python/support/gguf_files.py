@@ -1,7 +1,4 @@
-"""Rewrites GGUF files with the `gguf` package, and runs llama.cpp's tools on them."""
-
-import re
-import subprocess
+"""Reads and rewrites GGUF files with the `gguf` package."""
 
 import gguf
 
@@ -47,16 +44,3 @@ def rewrite(source, path, tensors=None, integers=None, architecture=None, **writ
         writer.add_tensor(name, data, raw_dtype=kind)
     finish_writing(writer)
     return path
-
-
-def run_tool(program, *args):
-    result = subprocess.run(
-        [program, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=600
-    )
-    assert result.returncode == 0, result.stderr[-2000:]
-    return result.stdout + result.stderr
-
-
-def reported_divergence(output):
-    """From either tool's `perplexity --kl-divergence`."""
-    return float(re.search(r"Mean\s+KLD:\s+(\S+)", output)[1])
