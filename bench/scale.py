@@ -61,7 +61,7 @@ def write_model(path: Path, vocabulary: Path) -> Path:
     for key, field in fields.items():
         if key.startswith("tokenizer.ggml."):
             writer.add_key_value(key, field.contents(), *field.types[:2])
-    sizes = {"block_count": 1, "context_length": 2 * CONTEXT, "attention.head_count": 1}
+    sizes = {"block_count": 1, "context_length": 3 * CONTEXT, "attention.head_count": 1}
     sizes |= {"embedding_length": WIDTH, "feed_forward_length": WIDTH, "attention.sliding_window": WINDOW}
     for key, size in sizes.items():
         writer.add_uint32(f"llama.{key}", size)
@@ -246,7 +246,7 @@ class Bench:
 
     def tools(self) -> Iterator[Row]:
         def call(api: str, flags: list[Any], times: int) -> Cost:
-            with self.serve("-c", 2 * CONTEXT, *flags) as server:
+            with self.serve("-c", 3 * CONTEXT, *flags) as server:
                 return server.cost_of(*chat_request(api, conversation(0), functions(50 * times), tokens=64))
 
         for api in APIS:
