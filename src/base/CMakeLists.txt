@@ -7,6 +7,7 @@ ruddle_library(base
     log.cpp
     mapped_file.cpp
     percent_encoding.cpp
+    printable.cpp
     progress.cpp
     strings.cpp
     system_files.cpp

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/routes.h"
 
 namespace ruddle::capi {

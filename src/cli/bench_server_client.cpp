@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/http_client.h"
+#include "base/printable.h"
 #include "formats/json_value.h"
-#include "formats/metadata.h"
 
 namespace ruddle::cli {
 namespace {

@@ -45,7 +45,6 @@ ReplyWriter::ReplyWriter(const Request& request, int max_tokens, const Tokenizer
 void ReplyWriter::start(int cached_tokens) {
   if (started_) return;
   started_ = Clock::now();
-  outcome_.queue_seconds = seconds(*started_ - submitted_);
   outcome_.cached_tokens = cached_tokens;
 }
 

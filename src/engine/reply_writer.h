@@ -64,7 +64,6 @@ class ReplyWriter {
 
   bool ended_ = false;
   Outcome outcome_;
-  Clock::time_point submitted_ = Clock::now();
   std::optional<Clock::time_point> started_;
   std::optional<Clock::time_point> first_sampled_;
 };

@@ -86,7 +86,6 @@ struct Outcome {
   int accepted_tokens = 0;        // and those of them that were right.
   double prompt_seconds = 0;      // Up to the first token.
   double generation_seconds = 0;  // From the first token to the last.
-  double queue_seconds = 0;       // Before prompt_seconds began.
   // With kStop, one of these says why.
   std::optional<Token> end_token;
   std::optional<std::string> stop_string;

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/units.h"
-#include "formats/metadata.h"
 
 namespace ruddle {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -159,28 +158,6 @@ void Metadata::apply_override(std::string_view assignment) {
          printable(assignment));
   }
   set(std::string(assignment.substr(0, equals)), std::move(*value));
-}
-
-std::string printable(std::string_view text, size_t max_bytes) {
-  std::string line;
-  for (size_t i = 0; i < text.size();) {
-    if (i >= max_bytes) return line + "...";
-    const auto lead = static_cast<uint8_t>(text[i]);
-    const size_t length = lead < 0x80 ? 1 : std::countl_one(lead);
-    const std::string_view character = text.substr(i, length);
-    const auto is_continuation = [](char byte) { return (byte & 0xC0) == 0x80; };
-    const bool is_whole = (lead < 0x80 || (lead >= 0xC2 && lead <= 0xF4)) && character.size() == length &&
-                          std::all_of(character.begin() + 1, character.end(), is_continuation);
-    const bool is_control = lead < 0x20 || lead == 0x7F || (lead == 0xC2 && character < "\xC2\xA0");
-    if (is_whole && !is_control) {
-      line += character;
-      i += length;
-    } else {
-      line += lead == '\n' ? "\\n" : fmt::format("\\x{:02x}", lead);
-      ++i;
-    }
-  }
-  return line;
 }
 
 }  // namespace ruddle

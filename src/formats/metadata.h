@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "base/printable.h"
+
 namespace ruddle {
 
 // As numbered in the file.
@@ -80,8 +82,5 @@ class Metadata {
  private:
   Entries entries_;
 };
-
-// Text from a file, made safe for one line of a message or a terminal.
-std::string printable(std::string_view text, size_t max_bytes = 120);
 
 }  // namespace ruddle

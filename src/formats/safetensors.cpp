@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "formats/json_value.h"
-#include "formats/metadata.h"
 
 namespace ruddle {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 
 namespace ruddle {
 namespace {

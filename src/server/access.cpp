@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/ascii.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/api_error.h"
 
 namespace ruddle::server {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 
 namespace ruddle::server {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/log.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 
 namespace ruddle::server {
 namespace {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/json_text.h"
 
 namespace ruddle::server {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 
 namespace ruddle::server {
 namespace {

@@ -1,7 +1,7 @@
 #include "server/output_format.h"
 
 #include "base/log.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/json_text.h"
 
 namespace ruddle::server {

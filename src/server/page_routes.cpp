@@ -1,6 +1,6 @@
 // The chat page: / for a browser, and its files under /web/.
 #include "base/ascii.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/page_files.h"
 #include "server/routes.h"
 

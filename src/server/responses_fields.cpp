@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/chat_parts.h"
 #include "server/content_blocks.h"
 

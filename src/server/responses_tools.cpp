@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "server/chat_parts.h"
 #include "server/content_blocks.h"
 

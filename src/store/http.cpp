@@ -1,6 +1,6 @@
 #include "store/http.h"
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 
 namespace ruddle {
 namespace {

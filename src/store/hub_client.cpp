@@ -8,10 +8,10 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/percent_encoding.h"
+#include "base/printable.h"
 #include "base/progress.h"
 #include "base/units.h"
 #include "formats/json_value.h"
-#include "formats/metadata.h"
 #include "store/checksum.h"
 #include "store/hugging_face_cache.h"
 

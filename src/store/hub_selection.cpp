@@ -6,10 +6,10 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "base/printable.h"
 #include "convert/checkpoint_files.h"
 #include "convert/type_mix.h"
 #include "formats/gguf_shards.h"
-#include "formats/metadata.h"
 
 namespace ruddle {
 namespace {

@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/ollama_folders.h"
+#include "base/printable.h"
 #include "formats/json_value.h"
-#include "formats/metadata.h"
 #include "store/checksum.h"
 
 namespace ruddle {

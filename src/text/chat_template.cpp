@@ -40,7 +40,7 @@ enum class NullFields { kDropped, kKept };
 Value convert_message(const Json& message, NullFields nulls) {
   if (!message.is_object())
     fail("a message is a JSON {}; give an object with a role and content", message.type_name());
-  jinja::Dict fields = jinja::from_json(message, true).as_dict();
+  jinja::Dict fields = jinja::from_json(message).as_dict();
   if (nulls == NullFields::kDropped)
     std::erase_if(fields, [](const auto& field) { return field.second.is_none(); });
   for (auto& [key, value] : fields) {
@@ -132,14 +132,14 @@ MarkedText ChatTemplate::render(const Json& messages, const ChatOptions& options
     if (!options.variables->is_object())
       fail("the template variables are a JSON {}; give an object", options.variables->type_name());
     for (const auto& entry : options.variables->items())
-      variables[entry.key()] = jinja::from_json(entry.value(), true);
+      variables[entry.key()] = jinja::from_json(entry.value());
   }
   if (is_given(options.tools) && !options.tools->is_array())
     fail("the tools are a JSON {}; give an array", options.tools->type_name());
   // Many templates would announce an empty list of tools.
   const bool has_tools = is_given(options.tools) && !options.tools->empty();
   const Value no_tools = options.keep_empty_tools ? Value::list({}) : Value();
-  variables["tools"] = has_tools ? jinja::from_json(*options.tools, true) : no_tools;
+  variables["tools"] = has_tools ? jinja::from_json(*options.tools) : no_tools;
   variables["add_generation_prompt"] = Value::boolean(options.add_generation_prompt);
   return render_messages(has_tools && tool_template_ ? *tool_template_ : *template_, messages,
                          std::move(variables));

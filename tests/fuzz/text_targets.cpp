@@ -97,7 +97,7 @@ void jinja(std::string_view input) {
         {"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "f", "arguments": {"n": 1.5}}}]}],
       "tools": [{"type": "function", "function": {"name": "f", "parameters": {"required": ["n"]}}}]})");
   jinja::Variables variables;
-  for (const auto& [name, value] : kChat.items()) variables[name] = jinja::from_json(value, true);
+  for (const auto& [name, value] : kChat.items()) variables[name] = jinja::from_json(value);
   jinja::Template(input, "input").render(variables);
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "placement/rules/module_tree.h"
 #include "placement/rules/rule_reader.h"
 

@@ -13,8 +13,8 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "base/strings.h"
-#include "formats/metadata.h"
 
 namespace ruddle {
 namespace {

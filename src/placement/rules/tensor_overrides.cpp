@@ -5,8 +5,8 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "base/strings.h"
-#include "formats/metadata.h"
 #include "models/name_pattern.h"
 #include "placement/source_tensor.h"
 

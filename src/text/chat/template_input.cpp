@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/strings.h"
 #include "text/reply/lookahead.h"
 
 namespace ruddle {
@@ -29,7 +30,7 @@ bool is_too_complex(std::string_view json) {
 
 // Templates need an object, but clients also send back the calls that a model wrote badly.
 Json arguments_object(const std::string& text) {
-  if (trim_space(text).empty()) return Json::object();
+  if (trimmed(text).empty()) return Json::object();
   Json arguments = is_too_complex(text) ? Json() : Json::parse(text, nullptr, false);
   if (arguments.is_object()) return arguments;
   return {{"arguments", text}};

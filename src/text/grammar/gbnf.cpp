@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 

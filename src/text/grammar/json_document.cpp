@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/grammar/limits.h"
 
 namespace ruddle::grammar {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/ascii.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/grammar/json_syntax.h"
 #include "text/grammar/schema_logic.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/grammar/string_formats.h"
 
 namespace ruddle::grammar {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/percent_encoding.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/grammar/schema_keywords.h"
 
 namespace ruddle::grammar {

@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"

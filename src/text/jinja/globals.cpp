@@ -2,7 +2,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <optional>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/jinja/strings.h"
 #include "text/unicode.h"
 

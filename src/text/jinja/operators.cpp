@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/error.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/formatting.h"
 #include "text/jinja/limits.h"

@@ -8,24 +8,24 @@
 namespace ruddle::jinja {
 namespace {
 
-Value convert(const nlohmann::ordered_json& json, bool from_user, int depth) {
+Value convert(const nlohmann::ordered_json& json, int depth) {
   if (depth > kMaxNesting)
     fail("the JSON for a template nests deeper than the limit of {}; flatten it", kMaxNesting);
-  if (json.is_string()) return Value::string(MarkedText(json.get<std::string>(), from_user));
+  if (json.is_string()) return Value::string(MarkedText(json.get<std::string>(), /*from_user=*/true));
   if (json.is_boolean()) return Value::boolean(json.get<bool>());
   const bool too_large = json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX;
   if (json.is_number_float() || too_large) return Value::real(json.get<double>());
   if (json.is_number()) return Value::integer(json.get<int64_t>());
   if (json.is_array()) {
     List items;
-    for (const auto& item : json) items.push_back(convert(item, from_user, depth + 1));
+    for (const auto& item : json) items.push_back(convert(item, depth + 1));
     return Value::list(std::move(items));
   }
   if (!json.is_object()) return {};
   Dict entries;
   for (const auto& entry : json.items()) {
-    entries.emplace_back(Value::string(MarkedText(entry.key(), from_user)),
-                         convert(entry.value(), from_user, depth + 1));
+    entries.emplace_back(Value::string(MarkedText(entry.key(), /*from_user=*/true)),
+                         convert(entry.value(), depth + 1));
   }
   return Value::dict(std::move(entries));
 }
@@ -58,6 +58,6 @@ MarkedText Template::render(const Variables& variables) const {
   }
 }
 
-Value from_json(const nlohmann::ordered_json& json, bool from_user) { return convert(json, from_user, 0); }
+Value from_json(const nlohmann::ordered_json& json) { return convert(json, 0); }
 
 }  // namespace ruddle::jinja

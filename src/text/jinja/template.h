@@ -25,7 +25,7 @@ class Template {
   std::shared_ptr<const std::vector<Statement>> program_;
 };
 
-// `from_user` marks every string and key in it.
-Value from_json(const nlohmann::ordered_json& json, bool from_user);
+// Every string and key in it is marked as the user's text.
+Value from_json(const nlohmann::ordered_json& json);
 
 }  // namespace ruddle::jinja

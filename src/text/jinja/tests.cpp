@@ -1,6 +1,6 @@
 // What may follow `is`.
 #include "base/error.h"
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"

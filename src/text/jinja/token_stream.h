@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "formats/metadata.h"
+#include "base/printable.h"
 #include "text/jinja/lexer.h"
 #include "text/jinja/limits.h"
 

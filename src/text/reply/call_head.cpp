@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/strings.h"
+
 namespace ruddle {
 namespace {
 
@@ -22,7 +24,7 @@ std::optional<std::string> read_whole_arguments(Lookahead& input) {
   if (!value) return std::nullopt;
   const std::string text = unescape_json(*value).value_or(std::string(*value));
   if (text.empty() || text == "null") return "{}";
-  return trim_space(text).starts_with('{') ? std::optional(text) : std::nullopt;
+  return trimmed(text).starts_with('{') ? std::optional(text) : std::nullopt;
 }
 
 // {"name": NAME, "arguments": ...}, with the members in any order. Without a marker before it, an object that

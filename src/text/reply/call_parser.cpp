@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/strings.h"
+
 namespace ruddle {
 namespace {
 
@@ -225,7 +227,7 @@ void CallParser::add_to_value(std::string_view text, ReplyParts& parts) {
 
 bool CallParser::read_after_call(ReplyParts& parts) {
   // Half a closing marker is not content.
-  const auto starts_so = [&](std::string_view closer) { return closer.starts_with(trim_space(unread())); };
+  const auto starts_so = [&](std::string_view closer) { return closer.starts_with(trimmed(unread())); };
   if (end_ && std::ranges::any_of(syntax_->closers, starts_so)) return false;
 
   Lookahead input = look();

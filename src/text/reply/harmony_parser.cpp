@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/strings.h"
+
 namespace ruddle {
 namespace {
 
@@ -14,7 +16,7 @@ constexpr int kMostHeaderFields = 8;
 
 // Whether the rest of a reply is the start of a header.
 bool is_broken_header(std::string_view rest, bool is_due) {
-  rest = trim_space(rest);
+  rest = trimmed(rest);
   if (rest.starts_with("<|end|>"))
     return is_broken_header(rest.substr(std::string_view("<|end|>").size()), true);
   const bool is_marked = rest.starts_with("<|start|>") || rest.starts_with("<|channel|>");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "text/reply/tool.h"
 
 namespace ruddle {
@@ -15,12 +16,6 @@ bool is_word_byte(char c) {
 }
 
 }  // namespace
-
-std::string_view trim_space(std::string_view text) {
-  const size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpace) + 1 - first);
-}
 
 bool is_tool_name(std::string_view name) {
   return !name.empty() && name.size() <= kLongestName && std::ranges::all_of(name, is_word_byte);
@@ -91,7 +86,7 @@ std::optional<std::string_view> Lookahead::take_until(std::string_view terminato
   for (size_t end = begin; end - begin <= kLongestName && has(end) && text_[end] != '\n'; ++end) {
     if (!matches(end, terminator)) continue;
     position_ = end + terminator.size();
-    return trim_space(text_.substr(begin, end - begin));
+    return trimmed(text_.substr(begin, end - begin));
   }
   return std::nullopt;
 }

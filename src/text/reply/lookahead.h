@@ -9,7 +9,6 @@ namespace ruddle {
 inline constexpr std::string_view kSpace = " \t\r\n";
 
 inline bool is_space(char c) { return kSpace.find(c) != std::string_view::npos; }
-std::string_view trim_space(std::string_view text);
 
 // Follows a JSON object, array or string byte by byte, far enough to tell where it ends.
 class JsonExtent {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "text/reply/lookahead.h"
 
 namespace ruddle {
@@ -120,7 +121,7 @@ GrammarPart ReplyGrammar::text_value(const Tool::Parameter& parameter) {
     return builder_.sequence({builder_.choice(choices), spell(after)});
   }
   if (!any_text_value_) {
-    const std::string_view tag = trim_space(after);
+    const std::string_view tag = trimmed(after);
     const GrammarPart rest = builder_.literal(after.substr(after.find(tag) + tag.size()));
     any_text_value_ = builder_.free_text({.triggers = {trigger(tag, rest)}, .allows_control_tokens = false});
   }

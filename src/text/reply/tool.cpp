@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/strings.h"
 #include "text/reply/lookahead.h"
 
 namespace ruddle {
@@ -124,7 +125,7 @@ unsigned type_starting_with(char first) {
 }  // namespace
 
 std::string ValueTypes::to_json(std::string_view text) const {
-  std::string_view value = trim_space(text);
+  std::string_view value = trimmed(text);
   // Templates print these as Python does, and models follow them.
   if (value == "True") value = "true";
   if (value == "False") value = "false";
