@@ -128,6 +128,19 @@ RUDDLE_INLINE Words bytes_where(uint64_t bits, char value) {
 
 #endif
 
+// AVX2 has sixteen registers, and left to itself the compiler spills the wrong values. `settled` gives its
+// argument, but stops sums of integers from being regrouped.
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+RUDDLE_INLINE Ints settled(Ints sum) {
+  asm volatile("" : "+x"(sum));
+  return sum;
+}
+RUDDLE_INLINE void leave_in_memory(void* values) { asm volatile("" : : "r"(values) : "memory"); }
+#else
+RUDDLE_INLINE Ints settled(Ints sum) { return sum; }
+RUDDLE_INLINE void leave_in_memory(void*) {}
+#endif
+
 template <int lanes>
 RUDDLE_INLINE Vector<float, lanes> halves_to_floats(Vector<uint16_t, lanes> halves) {
 #if defined(__F16C__) || defined(__aarch64__)

@@ -63,46 +63,70 @@ static_assert(kRowPadding % kQuantizedTileRows == 0 && kRowPadding % kFloatTileR
 template <class T, class Block>
 using RegisterTile = T[kTileRows<Block>][kPanelVectors];
 
-template <class Block, class Body>
+template <int rows, class Body>
 RUDDLE_INLINE void for_each_cell(const Body& body) {
 #pragma unroll
-  for (int row = 0; row < kTileRows<Block>; ++row) {
+  for (int row = 0; row < rows; ++row) {
 #pragma unroll
     for (int side = 0; side < kPanelVectors; ++side) body(row, side);
   }
 }
 
-// Adds the columns that share scale number `span` of a stretch. Rows of activations are `stride` apart.
+// The integer products of the columns that share scale number `span` of a stretch.
 template <class Block>
-RUDDLE_INLINE void add_span(const PanelStretch<Block>& panel, const QuantizedStretch* activations,
-                            size_t stride, int span, RegisterTile<Floats, Block>& sums) {
+RUDDLE_INLINE void multiply_span(const PanelStretch<Block>& panel, const QuantizedStretch* activations,
+                                 size_t stride, int span, RegisterTile<Ints, Block>& products) {
   constexpr int kBits = Block::kBits;
   constexpr int kSteps = Block::kScaleSpan / 4;
   constexpr int kRun = min(kSteps, kPartialSteps<kBits>);
-  RegisterTile<Ints, Block> products = {};
+  // If partial sums must be widened on the way, there are registers for only one row of them. So a row then
+  // takes a whole run in one go.
+  constexpr int kAtOnce = kRun == kSteps ? 1 : kRun;
 #pragma unroll
-  for (int run = 0; run < kSteps; run += kRun) {
-    RegisterTile<Ints, Block> partial = {};
+  for (int first = 0; first < kSteps; first += kAtOnce) {
+    const int word = span * kSteps + first;
+    Words codes[kAtOnce][kPanelVectors];
+    for_each_cell<kAtOnce>([&](int step, int side)
+                               RUDDLE_INLINE_LAMBDA { codes[step][side] = panel.words[word + step][side]; });
 #pragma unroll
-    for (int step = run; step < run + kRun; ++step) {
-      const int word = span * kSteps + step;
-      for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
-        const Words four = load<uint32_t>(activations[row * stride].codes + 4 * word);
-        partial[row][side] = add_products<kBits>(partial[row][side], panel.words[word][side], four);
-      });
+    for (int row = 0; row < kTileRows<Block>; ++row) {
+      Words fours[kAtOnce];
+#pragma unroll
+      for (int step = 0; step < kAtOnce; ++step)
+        fours[step] = load<uint32_t>(activations[row * stride].codes + 4 * (word + step));
+#pragma unroll
+      for (int side = 0; side < kPanelVectors; ++side) {
+        Ints& product = products[row][side];
+        Ints partial = kRun == kSteps ? product : 0;
+#pragma unroll
+        for (int step = 0; step < kAtOnce; ++step)
+          partial = add_products<kBits>(partial, codes[step][side], fours[step]);
+        product = settled(kRun == kSteps ? partial : product + widen<kBits>(partial));
+      }
     }
-    for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
-      products[row][side] += widen<kBits>(partial[row][side]);
+  }
+  if constexpr (kRun == kSteps) {
+    for_each_cell<kTileRows<Block>>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+      products[row][side] = widen<kBits>(products[row][side]);
     });
   }
+}
+
+// Rows of activations are `stride` apart.
+template <class Block>
+RUDDLE_INLINE void add_span(const PanelStretch<Block>& panel, const QuantizedStretch* activations,
+                            size_t stride, int span, RegisterTile<Floats, Block>& sums) {
+  RegisterTile<Ints, Block> products = {};
+  multiply_span<Block>(panel, activations, stride, span, products);
   const Words* scales = panel.words[kStretch / 4 + span];
   const Words* offsets = panel.words[kStretch / 4 + kStretchScales<Block> + span];
-  for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+  for_each_cell<kTileRows<Block>>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
     const QuantizedStretch& own = activations[row * stride];
     const float scale = own.scales[span * Block::kScaleSpan / kGroup];
     sums[row][side] += as<Floats>(offsets[side]) * sums_for<Block>(own)[span];
     sums[row][side] += to_floats(products[row][side]) * as<Floats>(scales[side]) * scale;
   });
+  leave_in_memory(sums);
 }
 
 // Multiplies a panel, which holds `columns` columns from `first_column`, by the first rows of the input.
@@ -110,7 +134,7 @@ template <class Block>
 [[gnu::noinline]] void multiply_panel(const PanelStretch<Block>* panel, const ProjectionInput& input,
                                       int first_column, int columns, float* products) {
   RegisterTile<Floats, Block> sums;
-  for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+  for_each_cell<kTileRows<Block>>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
     sums[row][side] =
         first_column == 0 ? Floats(0) : load_floats(products + row * kTileChannels + side * kLanes);
   });
@@ -127,13 +151,13 @@ template <class Block>
     for (; columns > 0; columns -= kStretchOf<Block>, ++panel) {
 #pragma unroll 4
       for (int word = 0; word < kStretchOf<Block>; ++word, ++activations) {
-        for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+        for_each_cell<kTileRows<Block>>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
           sums[row][side] += as<Floats>(panel->words[word][side]) * activations[row * stride * kStretch];
         });
       }
     }
   }
-  for_each_cell<Block>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
+  for_each_cell<kTileRows<Block>>([&](int row, int side) RUDDLE_INLINE_LAMBDA {
     store(products + row * kTileChannels + side * kLanes, sums[row][side]);
   });
 }
