@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "backends/gpu/kernels/layouts.h"
+#include "base/cpu_count.h"
 #include "base/error.h"
+#include "base/thread_pool.h"
 
 namespace ruddle::gpu {
 namespace {
@@ -27,7 +30,7 @@ class Staging {
       if (used_ == kStagingBytes) switch_slots();
       const size_t count = std::min(bytes.size() - done, kStagingBytes - used_);
       std::byte* pinned = slots_[0].memory.get() + used_;
-      std::memcpy(pinned, bytes.data() + done, count);
+      copy(pinned, bytes.subspan(done, count));
       driver_.upload(static_cast<std::byte*>(destination) + done, pinned, count);
       done += count;
       used_ += round_up(count, 256);
@@ -40,6 +43,19 @@ class Staging {
     Owned<Event> drained;
   };
 
+  // One thread, faulting pages in as it goes, manages a fraction of what the link carries.
+  void copy(std::byte* destination, std::span<const std::byte> bytes) {
+    constexpr size_t kPieceBytes = size_t{256} << 10;
+    constexpr int kMostThreads = 8;
+    const auto copy_piece = [&](int piece, int) {
+      const size_t first = piece * kPieceBytes;
+      std::memcpy(destination + first, bytes.data() + first, std::min(kPieceBytes, bytes.size() - first));
+    };
+    if (bytes.size() <= kPieceBytes) return copy_piece(0, 0);
+    if (!threads_) threads_.emplace(std::min(default_thread_count(), kMostThreads));
+    threads_->for_each(static_cast<int>(ceil_div(bytes.size(), kPieceBytes)), copy_piece);
+  }
+
   void switch_slots() {
     driver_.mark(slots_[0].drained.get());
     std::swap(slots_[0], slots_[1]);
@@ -50,6 +66,7 @@ class Staging {
   Driver& driver_;
   std::array<Slot, 2> slots_;
   size_t used_ = 0;
+  std::optional<ThreadPool> threads_;
 };
 
 void upload_matrix(Gpu& gpu, Staging& staging, std::byte* workspace, const WeightUpload& upload) {
