@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+from engines import BUILT_RUDDLE
 
 # Enough for the wide matrix kernels, then enough for a decode step to be recorded and replayed.
 PREFILL_TOKENS = 64
@@ -66,7 +67,7 @@ def mean_kl_divergence(expected: Logits, actual: Logits) -> float:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
-    parser.add_argument("--ruddle", default=str(Path(__file__).parent.parent / "build" / "ruddle"))
+    parser.add_argument("--ruddle", default=str(BUILT_RUDDLE))
     parser.add_argument("--device", default="auto", help="flags may follow, as in 'cuda:0 --cpu-moe'")
     parser.add_argument("--against", default="cpu", help="the device taken as right")
     parser.add_argument("--depths", default="0,4096", help="tokens before those compared, as a comma list")

@@ -20,6 +20,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from engines import BUILT_RUDDLE
+
 # It asks for more records than any run has tokens, so that even random weights go on generating.
 SCHEMA = {
     "type": "array",
@@ -117,7 +119,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("flags", nargs="*", help="after --, more flags for both `bench` and `serve`")
-    parser.add_argument("--ruddle", default=str(Path(__file__).parent.parent / "build" / "ruddle"))
+    parser.add_argument("--ruddle", default=str(BUILT_RUDDLE))
     parser.add_argument("--device", default="auto")
     parser.add_argument("--streams", default="8,32", help="tested beside one stream, as a comma list")
     parser.add_argument("--generate", type=int, default=128, help="tokens in each answer")
