@@ -72,4 +72,4 @@ install-links: install
 	@bin="$(DESTDIR)$(PREFIX)/bin"; [ -w "$$bin" ] || sudo=sudo; $$sudo tools/install-links.sh "$$bin"
 
 clean:
-	rm -rf build build-windows build-sanitize build-sanitize-thread
+	rm -rf build build-windows build-sanitize build-sanitize-thread build-fuzz

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ class Run:
     kernels: dict[str, KernelReport]
 
 
-def run_once(build: Path, card: str, case: str) -> Run:
+def run_once(build: Path, card: str, case: str, flags: Sequence[str] = ()) -> Run:
     """`card` is a target, and any of hipsim's settings for it."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
@@ -27,7 +28,7 @@ def run_once(build: Path, card: str, case: str) -> Run:
             "HIPSIM_DEVICES": card,
             "HIPSIM_REPORT": str(report),
         }
-        command = [str(build / "ruddle-ops"), "--device", "hip:0", "--once", "--filter", case]
+        command = [str(build / "ruddle-ops"), "--device", "hip:0", "--once", "--filter", case, *flags]
         output = subprocess.check_output(command, env=variables, text=True)
         kernels = json.loads(report.read_text())["kernels"]
     return Run(int(output.split()[-1]), {kernel["name"]: kernel for kernel in kernels})

@@ -42,6 +42,7 @@ ruddle_library(cli JSON
     speculation_flags.cpp
     store_commands.cpp
     tokenize_command.cpp
+    tune_command.cpp
     verification.cpp
   USES CLI11::CLI11 nlohmann_json::nlohmann_json ruddle_cluster ruddle_engine ruddle_models ruddle_rules ruddle_server ruddle_store)
 set_source_files_properties(doctor_report.cpp program.cpp PROPERTIES

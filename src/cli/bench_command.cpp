@@ -51,7 +51,7 @@ void BenchFlags::add_to(CommandLine& line) {
                 "Each of auto, cpu, reference, hip:N or cuda:N; hip:0/hip:1 is both cards together");
   line.add_list("-ngl,--n-gpu-layers", gpu_layers, parse_gpu_layers,
                 "Layers on the GPU: each a number, all or auto");
-  line.add_list("-t,--threads", threads, parse_threads, "CPU threads");
+  line.add_list("-t,--threads", threads, parse_threads, "Numbers of CPU threads");
   line.add_list("--cpu_infer", threads, parse_cpu_infer, std::string(kCpuInferHelp));
   cache_types.add_to(line);
   line.add_list("--gpu-operands", gpu_operands, parse_gpu_operands, "Each of auto, f16 or int8");

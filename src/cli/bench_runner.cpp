@@ -1,12 +1,12 @@
 #include "cli/bench_runner.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/elapsed.h"
 #include "ops/own_pages.h"
 
 namespace ruddle::cli {
@@ -60,10 +60,8 @@ BenchResult BenchRunner::measure(const BenchTest& test, int repeats, bool warm_u
   const ExpertTraffic before = backend_.expert_traffic();
   std::vector<double> speeds;
   for (int i = 0; i < repeats; ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    run(test);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    speeds.push_back(static_cast<double>(test.tokens()) * test.streams / elapsed.count());
+    const double seconds = seconds_to([&] { run(test); });
+    speeds.push_back(static_cast<double>(test.tokens()) * test.streams / seconds);
   }
   const ExpertTraffic after = backend_.expert_traffic();
   return {speeds,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "cli/json_output.h"
 #include "cli/statistics.h"
 
 namespace ruddle::cli {
@@ -94,7 +95,7 @@ void print_server_report(BenchReport::Format format, const std::string& model,
   } else if (format == BenchReport::Format::kCsv) {
     for (size_t i = 0; i < rows.size(); ++i) print_csv(rows[i], i == 0);
   } else {
-    fmt::print("{}\n", rows.dump(2, ' ', false, Row::error_handler_t::replace));
+    print_indented(rows);
   }
 }
 

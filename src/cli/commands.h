@@ -15,6 +15,7 @@ void passkey_command(CommandLine& line);
 void tokenize_command(CommandLine& line);
 void plan_command(CommandLine& line);
 void doctor_command(CommandLine& line);
+void tune_command(CommandLine& line);
 void convert_command(CommandLine& line);
 void quantize_command(CommandLine& line);
 void imatrix_command(CommandLine& line);

@@ -33,6 +33,7 @@ const std::vector<Command> kCommands = {
     {"tokenize", tokenize_command, "Show the tokens of a text"},
     {"plan", plan_command, "Show what a model would take on a device, without loading it"},
     {"doctor", doctor_command, "Show the GPUs, which one is used and how to fix the others; or test one"},
+    {"tune", tune_command, "Find the fastest kernels for a GPU, and keep them for later runs"},
     {"convert", convert_command, "Turn a Hugging Face model into a GGUF file"},
     {"quantize", quantize_command, "Write a GGUF file again with fewer bits"},
     {"imatrix", imatrix_command, "Measure which weights matter on a text, for quantize"},

@@ -12,6 +12,7 @@ ruddle_library(placement
     plan_drafts.cpp
     plan_summary.cpp
     self_test.cpp
+    tuner.cpp
   USES ruddle_cpu ruddle_gpu ruddle_harness ruddle_reference ruddle_split)
 
 ruddle_library(rules

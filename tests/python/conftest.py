@@ -5,8 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
+import gguf
 import pytest
 from checkout import ROOT, Ruddle
+from gguf_files import read_tensors, rewrite
 from gpu_targets import OBJECT_OF, dump_kernels, run_harness
 from radeon_machine import Machine
 from random_llama import write_random_llama
@@ -172,6 +174,16 @@ def random_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("random") / "random.gguf"
     write_random_llama(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def quantized_model(random_model, tmp_path_factory):
+    tensors = read_tensors(random_model)
+    for name, (values, _) in tensors.items():
+        if values.ndim == 2:
+            kind = gguf.GGMLQuantizationType.Q4_0 if "ffn" in name else gguf.GGMLQuantizationType.Q8_0
+            tensors[name] = (gguf.quantize(values, kind), kind)
+    return rewrite(random_model, tmp_path_factory.mktemp("quantized") / "model.gguf", tensors)
 
 
 @pytest.fixture(scope="session")

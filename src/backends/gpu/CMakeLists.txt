@@ -48,6 +48,8 @@ ruddle_library(gpu
     router.cpp
     step_inputs.cpp
     step_runner.cpp
+    tuning.cpp
+    tuning_file.cpp
     weight_upload.cpp
   USES ruddle_gpu_images ruddle_ops PkgConfig::xxhash PkgConfig::zstd)
 if(WIN32)

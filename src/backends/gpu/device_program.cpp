@@ -17,6 +17,7 @@
 #include "backends/gpu/kernels/layouts.h"
 #include "backends/gpu/row_op_layout.h"
 #include "backends/gpu/step_inputs.h"
+#include "backends/gpu/tuning.h"
 #include "base/error.h"
 
 namespace ruddle::gpu {
@@ -148,7 +149,7 @@ class Layout {
   void reserve_picks(int token_picks, int parts, int width) {
     const int picks = limits_.rows * token_picks;
     picks_ = std::max(picks_, picks);
-    reserve_staging(most_runs(picks, parts, kTileSize) + family_.wide.token_tiles, width);
+    reserve_staging(most_runs(picks, parts, kTileSize) + widest_block(family_), width);
   }
 
   CachedLayer cache(const CacheLayer& layer) {
@@ -251,7 +252,7 @@ class Layout {
 
   void add_projection(BufferId in, const std::optional<RmsNorm>& input_norm, std::vector<Matrix> matrices,
                       const Epilogue& epilogue) {
-    reserve_staging(round_up(ceil_div(limits_.rows, kTileSize), family_.wide.token_tiles), buffer(in).width);
+    reserve_staging(round_up(ceil_div(limits_.rows, kTileSize), widest_block(family_)), buffer(in).width);
     result_.ops.emplace_back(Projection{buffer(in), memory_.norm(input_norm), std::move(matrices), epilogue,
                                         program_.buffers[in].rows});
   }

@@ -1,9 +1,9 @@
 #include "backends/gpu/expert_costs.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
+#include "base/elapsed.h"
 #include "base/units.h"
 
 namespace ruddle::gpu {
@@ -27,9 +27,7 @@ class Trials {
       for (int i = 0; i < op.used; ++i)
         choices_[row * 2 * op.used + i] = static_cast<float>(first_expert + i);
     }
-    const auto start = std::chrono::steady_clock::now();
-    host_.run(op, rows, in_.data(), choices_.data(), out_.data());
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return seconds_to([&] { host_.run(op, rows, in_.data(), choices_.data(), out_.data()); });
   }
 
   // Seconds a byte, over the layers' first `most_bytes`.

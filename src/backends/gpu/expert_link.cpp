@@ -1,9 +1,9 @@
 #include "backends/gpu/expert_link.h"
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 
+#include "base/elapsed.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/mapped_file.h"
@@ -92,13 +92,13 @@ double ExpertLink::measure(const Experts& op) {
   std::vector<int> parts(std::min<size_t>(capacity() / part_bytes, op.count));
   std::iota(parts.begin(), parts.end(), 0);
   const auto seconds_for = [&](int shipments) {
-    const auto begun = std::chrono::steady_clock::now();
-    for (int i = 0; i < shipments; ++i) {
-      Shipment shipment = start();
-      add(shipment, op.down, op.count, parts);
-    }
-    copies_->wait_for_all();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - begun).count();
+    return seconds_to([&] {
+      for (int i = 0; i < shipments; ++i) {
+        Shipment shipment = start();
+        add(shipment, op.down, op.count, parts);
+      }
+      copies_->wait_for_all();
+    });
   };
   seconds_for(ExpertDock::kBays);  // May wait for the disk, or for the link to leave a state of low power.
   return seconds_for(ExpertDock::kBays) / static_cast<double>(ExpertDock::kBays * parts.size() * part_bytes);

@@ -25,13 +25,12 @@ int largest_coded_tile(const CachedHeads& cache) {
 
 }  // namespace
 
-ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs,
-                         Operands operands)
+ForwardPass::ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs)
     : gpu_(gpu),
       program_(program),
       inputs_(inputs),
-      projector_(gpu, program, operands),
-      parts_(gpu, program, operands),
+      projector_(gpu, program),
+      parts_(gpu, program),
       router_(gpu, program),
       delta_nets_(gpu, program, inputs),
       block_picker_(gpu, program, inputs),

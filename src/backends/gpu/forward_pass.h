@@ -18,7 +18,7 @@ namespace ruddle::gpu {
 // nothing, so its launches can be recorded.
 class ForwardPass {
  public:
-  ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs, Operands operands);
+  ForwardPass(Gpu& gpu, const DeviceProgram& program, const StepInputLayout& inputs);
 
   // These count the Program's ops. Sampling, hosted experts and the ops of the other kind of step are left
   // out.

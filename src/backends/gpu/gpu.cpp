@@ -1,20 +1,23 @@
 #include "backends/gpu/gpu.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "backends/gpu/kernels/arguments.h"
 #include "backends/gpu/kernels/layouts.h"
+#include "base/elapsed.h"
 #include "base/error.h"
 #include "base/units.h"
 
 namespace ruddle::gpu {
 
-Gpu::Gpu(std::unique_ptr<Driver> driver, const Family& family, int compute_units, ImageSource images)
+Gpu::Gpu(std::unique_ptr<Driver> driver, const Family& family, const Tuning& tuning, int compute_units,
+         ImageSource images)
     : driver_(std::move(driver)),
       family_(family),
+      tuning_(tuning),
       compute_units_(std::max(compute_units, 1)),
       images_(std::move(images)) {
   check_identity();
@@ -62,19 +65,18 @@ double Gpu::measure_read_bandwidth() {
   driver_->wait_for_all();
 
   // The best of a few passes, as the first ones run while the clocks are still rising.
-  using Seconds = std::chrono::duration<double>;
   constexpr int kMostPasses = 20;
-  constexpr Seconds kEnough(0.25);
-  Seconds best = Seconds::max(), spent(0);
-  for (int pass = 0; pass < kMostPasses && spent < kEnough; ++pass) {
-    const auto start = std::chrono::steady_clock::now();
-    driver_->launch(launch, &arguments);
-    driver_->wait_for_all();
-    const Seconds elapsed = std::chrono::steady_clock::now() - start;
-    best = std::min(best, elapsed);
-    spent += elapsed;
+  constexpr double kEnoughSeconds = 0.25;
+  double best = std::numeric_limits<double>::infinity(), spent = 0;
+  for (int pass = 0; pass < kMostPasses && spent < kEnoughSeconds; ++pass) {
+    const double seconds = seconds_to([&] {
+      driver_->launch(launch, &arguments);
+      driver_->wait_for_all();
+    });
+    best = std::min(best, seconds);
+    spent += seconds;
   }
-  return static_cast<double>(bytes) / best.count();
+  return static_cast<double>(bytes) / best;
 }
 
 }  // namespace ruddle::gpu

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/gpu/drivers/driver.h"
-#include "backends/gpu/kernels/targets.h"
+#include "backends/gpu/tuning.h"
 
 namespace ruddle::gpu {
 
@@ -19,10 +19,12 @@ class Gpu {
   using ImageSource = std::function<std::vector<std::byte>(std::string_view module)>;
 
   // Fails if the kernels disagree with `family` about the card.
-  Gpu(std::unique_ptr<Driver> driver, const Family& family, int compute_units, ImageSource images);
+  Gpu(std::unique_ptr<Driver> driver, const Family& family, const Tuning& tuning, int compute_units,
+      ImageSource images);
 
   Driver& driver() const { return *driver_; }
   const Family& family() const { return family_; }
+  const Tuning& tuning() const { return tuning_; }
   int compute_units() const { return compute_units_; }
 
   // Loads the module at its first use, since a driver may compile it then and a model needs only a few.
@@ -41,6 +43,7 @@ class Gpu {
 
   std::unique_ptr<Driver> driver_;
   const Family& family_;
+  Tuning tuning_;
   int compute_units_;
   ImageSource images_;
   std::map<std::string, LoadedModule> modules_;

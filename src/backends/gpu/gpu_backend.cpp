@@ -38,7 +38,7 @@ class GpuBackend final : public StageBackend {
         ops_(static_cast<int>(program.ops.size())),
         inputs_(program, limits),
         memory_(MemoryMap(program, limits, gpu.family()).allocate(driver_)),
-        pass_(gpu, memory_.program, inputs_, settings.operands) {
+        pass_(gpu, memory_.program, inputs_) {
     upload_weights(gpu, memory_.program);
     for (Flight& flight : flights_) {
       flight.inputs = driver_.allocate_pinned(inputs_.capacity);

@@ -10,7 +10,6 @@ namespace ruddle::gpu {
 
 struct LoadSettings {
   std::string id;  // For messages.
-  Operands operands;
   bool record_steps;
   ExpertHost* host;  // Null if the Program has no hosted experts.
   HostingPolicy policy;

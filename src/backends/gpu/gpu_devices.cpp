@@ -10,6 +10,7 @@
 #include "backends/gpu/gpu_backend.h"
 #include "backends/gpu/kernel_images.h"
 #include "backends/gpu/memory_map.h"
+#include "backends/gpu/tuning_file.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -40,10 +41,9 @@ class AssumedGpu : public Device {
 
 class OpenGpu final : public AssumedGpu {
  public:
-  OpenGpu(DeviceInfo info, std::unique_ptr<Gpu> gpu, Operands operands, bool record_steps, bool integrated)
+  OpenGpu(DeviceInfo info, std::unique_ptr<Gpu> gpu, bool record_steps, bool integrated)
       : AssumedGpu(std::move(info), gpu->family()),
         gpu_(std::move(gpu)),
-        operands_(operands),
         record_steps_(record_steps),
         integrated_(integrated) {}
 
@@ -63,7 +63,7 @@ class OpenGpu final : public AssumedGpu {
     constexpr uint64_t kNoise = 256 * kMiB;  // Other programs come and go too.
     const uint64_t free_before = gpu_->driver().free_bytes();
     std::unique_ptr<Backend> backend =
-        load_on_gpu(*gpu_, program, limits, {info().id, operands_, record_steps_, host, policy});
+        load_on_gpu(*gpu_, program, limits, {info().id, record_steps_, host, policy});
     const uint64_t taken = free_before - std::min(free_before, gpu_->driver().free_bytes());
     const uint64_t planned = footprint(program, limits).total();
     log_debug("{} took {} bytes for a plan of {}", info().id, taken, planned);
@@ -78,7 +78,6 @@ class OpenGpu final : public AssumedGpu {
   }
 
   std::unique_ptr<Gpu> gpu_;
-  Operands operands_;
   bool record_steps_;
   bool integrated_;
 };
@@ -87,7 +86,8 @@ GpuCandidate judge(const Card& card) {
   GpuCandidate candidate = {.info = card.info,
                             .integrated = card.integrated,
                             .pci_address = card.pci_address,
-                            .driver = card.driver};
+                            .driver = card.driver,
+                            .compute_units = card.compute_units};
   const std::string& own_target = card.info.target;
   if (!card.obstacle.empty()) {
     candidate.reason = card.obstacle;
@@ -124,17 +124,25 @@ GpuSurvey survey_of(const CardSearch& search) {
   return survey;
 }
 
-Operands choose_operands(const Card& card, const Family& family, GpuOptions::Operands wanted) {
-  if (wanted == GpuOptions::Operands::kBest) return family.operands;
-  const Operands operands = wanted == GpuOptions::Operands::kF16 ? Operands::kF16 : Operands::kInt8;
-  if (!has_operands(family, operands)) {
+Tuning choose_tuning(const GpuCandidate& card, const GpuOptions& options) {
+  if (options.tuning != nullptr) return *options.tuning;
+  const Family& family = family_of(card);
+  if (options.prefill_operands == GpuOptions::Operands::kBest)
+    return read_tuning(card).value_or(default_tuning(family));
+  const bool halves = options.prefill_operands == GpuOptions::Operands::kF16;
+  const std::optional<Tuning> tuning = default_tuning(family, halves ? Operands::kF16 : Operands::kInt8);
+  if (!tuning) {
     fail("{} ({}) has prefill kernels for {} operands only; leave the choice of operands out", card.info.id,
-         card.info.target, family.operands == Operands::kF16 ? "f16" : "int8");
+         card.info.target, halves ? "int8" : "f16");
   }
-  return operands;
+  return *tuning;
 }
 
 }  // namespace
+
+const Family& family_of(const GpuCandidate& card) {
+  return *kernel_family(*kernel_target_for(card.info.target));
+}
 
 const GpuCandidate& GpuSurvey::usable_card(std::string_view id) const {
   std::string choices;
@@ -153,19 +161,18 @@ GpuSurvey survey_gpus() { return survey_of(find_cards()); }
 
 std::unique_ptr<Device> open_gpu(std::string_view id, const GpuOptions& options) {
   const CardSearch search = find_cards();
-  DeviceInfo info = survey_of(search).usable_card(id).info;
+  const GpuCandidate candidate = survey_of(search).usable_card(id);
+  DeviceInfo info = candidate.info;
   const auto card =
       std::ranges::find_if(search.cards, [&](const Card& found) { return found.info.id == id; });
 
   const std::string target = *kernel_target_for(card->info.target);
-  const Family& family = *kernel_family(target);
-  const Operands operands = choose_operands(*card, family, options.prefill_operands);
+  const Tuning tuning = choose_tuning(candidate, options);
   auto gpu =
-      std::make_unique<Gpu>(card->open(), family, card->compute_units,
+      std::make_unique<Gpu>(card->open(), family_of(candidate), tuning, card->compute_units,
                             [target](std::string_view module) { return kernel_image(target, module); });
   info.free_bytes = std::min(gpu->driver().free_bytes(), info.free_bytes);
-  return std::make_unique<OpenGpu>(std::move(info), std::move(gpu), operands, options.record_steps,
-                                   card->integrated);
+  return std::make_unique<OpenGpu>(std::move(info), std::move(gpu), options.record_steps, card->integrated);
 }
 
 std::unique_ptr<Device> assumed_gpu(std::string_view target, uint64_t memory_bytes, int index) {

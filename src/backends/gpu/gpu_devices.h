@@ -11,10 +11,14 @@
 
 namespace ruddle::gpu {
 
+struct Family;
+struct Tuning;
+
 struct GpuOptions {
   enum class Operands { kBest, kF16, kInt8 };
-  Operands prefill_operands = Operands::kBest;  // kBest follows the GPU family's table.
+  Operands prefill_operands = Operands::kBest;  // kBest follows the card's tuning, or its family's table.
   bool record_steps = true;                     // Replay decode steps as graphs.
+  const Tuning* tuning = nullptr;               // Overrides both. It is copied when the card is opened.
 };
 
 struct GpuCandidate {
@@ -24,7 +28,11 @@ struct GpuCandidate {
   bool integrated = false;
   std::string pci_address;  // Where known.
   std::string driver;       // With its version.
+  int compute_units = 0;
 };
+
+// Whose kernels a usable card runs.
+const Family& family_of(const GpuCandidate& card);
 
 struct GpuSurvey : Findings {
   std::vector<GpuCandidate> candidates;  // Usable ones first, then discrete ones, then the largest.

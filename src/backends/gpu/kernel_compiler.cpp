@@ -12,17 +12,11 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/ruddle_home.h"
 #include "base/thread_pool.h"
 
 namespace ruddle::gpu {
 namespace {
-
-void create_folder(const Path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error)
-    fail("can't create {}: {}; set RUDDLE_HOME to a writable folder", folder.string(), error.message());
-}
 
 // The vendors' compilers first, then any clang on the PATH.
 std::vector<Path> installed_compilers() {
@@ -62,7 +56,7 @@ class Workshop {
  public:
   Workshop(Path folder, const KernelBuild& build) : folder_(std::move(folder)), build_(build) {
     for (const auto& [name, contents] : kernel_source().files) {
-      create_folder((folder_ / name).parent_path());
+      create_folder_in_home((folder_ / name).parent_path());
       write_file(folder_ / name, contents);
     }
     write_file(folder_ / kEmptySource, "");
@@ -164,7 +158,7 @@ std::optional<std::string> default_row_for(const std::string& target) {
 Path build_local_kernels(const KernelBuild& build) {
   Path path = std::filesystem::absolute(local_kernels_path(build.target));
   const Path folder = path.parent_path();
-  create_folder(folder);
+  create_folder_in_home(folder);
   const FileLock lock(folder / "lock");
   const Workshop workshop(folder / "source", build);
   const Path compiler = choose_compiler(build, workshop);

@@ -24,8 +24,8 @@ Activations side_by_side(const Activations& pick_rows, int picks) {
 
 }  // namespace
 
-PartProjector::PartProjector(Gpu& gpu, const DeviceProgram& program, Operands operands)
-    : gpu_(gpu), program_(program), tiles_(gpu, program, operands) {
+PartProjector::PartProjector(Gpu& gpu, const DeviceProgram& program)
+    : gpu_(gpu), program_(program), tiles_(gpu, program) {
   for (const DeviceOp& op : program.ops) {
     if (const auto* mixture = std::get_if<Mixture>(&op)) {
       load_kernels(*mixture);
@@ -185,7 +185,8 @@ void PartProjector::launch_down_biases(const Mixture& mixture, int tokens, const
 
 // Sized for the worst routing. Blocks that the real one doesn't need end at once.
 TileProducts::Batch PartProjector::batch_of(const Activations& in, int tokens, int picks, int parts) const {
-  const GemmShape& shape = tiles_.shape_for(tokens * picks / parts);
+  // Many experts get more than the mean, and a second block would read their weights again.
+  const GemmShape& shape = tiles_.shape_for(picks == parts ? tokens : 3 * tokens * picks / (2 * parts));
   return {.stage = {.in = in, .placements = program_.placements, .picks = picks},
           .tokens = tokens,
           .shape = &shape,

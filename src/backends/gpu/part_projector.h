@@ -12,7 +12,7 @@ namespace ruddle::gpu {
 class PartProjector {
  public:
   // Loads every kernel that the program's experts and heads can need.
-  PartProjector(Gpu& gpu, const DeviceProgram& program, Operands operands);
+  PartProjector(Gpu& gpu, const DeviceProgram& program);
 
   void launch(const Mixture& mixture, int tokens) const;
   void launch(const HeadProjection& projection, int tokens) const;

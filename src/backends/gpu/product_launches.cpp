@@ -10,8 +10,6 @@
 namespace ruddle::gpu {
 namespace {
 
-// Up to here, passing over the weights once for each narrow block beats multiplying a wide block's padding.
-constexpr int kNarrowTokens = 48;
 constexpr int kMostSplits = 16;
 // What every card grants a block without being asked.
 constexpr int kMatvecSharedBytes = 48 * 1024;
@@ -48,29 +46,35 @@ std::optional<MatvecShape> matvec_shape(const Gpu& gpu, int units, int other_byt
       sizeof(MatvecSums) + other_bytes + sizeof(QuantizedUnit) * rounds * (threads / kTileSize);
   if (shared_bytes > kMatvecSharedBytes) return std::nullopt;
   return MatvecShape{rounds, threads, shared_bytes,
-                     gpu.compute_units() * (family.matvec_blocks * kMatvecThreads / threads)};
+                     gpu.compute_units() * (gpu.tuning().matvec_blocks * kMatvecThreads / threads)};
 }
 
 void TileProducts::load_kernels(WeightType type) {
-  if (formats_.contains(type)) return;
   const WeightFormat& format = weight_format(type);
-  const Operands used = format.quantized ? operands_ : Operands::kF16;
-  const char* suffix = used == Operands::kF16 ? "f16" : "int8";
-  const std::string module = fmt::format("gemm_{}", format.name);
-  formats_[type] = {used, gpu_.kernel("stage", fmt::format("stage_{}", suffix)),
-                    gpu_.kernel(module, fmt::format("gemm_{}_wide", suffix)),
-                    gpu_.kernel(module, fmt::format("gemm_{}_narrow", suffix))};
+  for (const int tokens : kStepSizes) {
+    const int index = gpu_.tuning().shape_for(tokens);
+    const GemmShape* shape = &gpu_.family().shapes[index];
+    if (kernels_.contains({type, shape})) continue;
+    const Operands used = format.quantized ? shape->operands : Operands::kF16;
+    kernels_[{type, shape}] = {
+        used, gpu_.kernel("stage", used == Operands::kF16 ? "stage_f16" : "stage_int8"),
+        gpu_.kernel(fmt::format("gemm_{}", format.name), fmt::format("gemm_{}", index))};
+  }
 }
 
 const GemmShape& TileProducts::shape_for(int tokens) const {
-  return tokens <= kNarrowTokens ? gpu_.family().narrow : gpu_.family().wide;
+  return gpu_.family().shapes[gpu_.tuning().shape_for(tokens)];
+}
+
+const TileProducts::ShapeKernels& TileProducts::kernels_for(const Batch& batch, WeightType type) const {
+  return kernels_.at({type, batch.shape});
 }
 
 void TileProducts::launch(const Batch& batch, std::span<const Parts> matrices,
                           const Epilogue& epilogue) const {
   std::optional<Operands> staged_as;
   for (const Parts& parts : matrices) {
-    const Operands operands = formats_.at(parts.matrix.type).operands;
+    const Operands operands = kernels_for(batch, parts.matrix.type).operands;
     if (std::exchange(staged_as, operands) != operands) stage(batch, parts.matrix.type);
     multiply(batch, parts, epilogue);
   }
@@ -85,13 +89,14 @@ void TileProducts::stage(const Batch& batch, WeightType type) const {
   StageArguments arguments = batch.stage;
   arguments.staged = staged(batch);
   gpu_.driver().launch(
-      {formats_.at(type).stage, {batch.tokens, arguments.picks}, kRowThreads, kRowSharedBytes}, &arguments);
+      {kernels_for(batch, type).stage, {batch.tokens, arguments.picks}, kRowThreads, kRowSharedBytes},
+      &arguments);
 }
 
 void TileProducts::multiply(const Batch& batch, const Parts& parts, const Epilogue& epilogue) const {
   const Family& family = gpu_.family();
   const GemmShape& shape = *batch.shape;
-  const FormatKernels& kernels = formats_.at(parts.matrix.type);
+  const ShapeKernels& kernels = kernels_for(batch, parts.matrix.type);
   const StagedActivations input = staged(batch);
   const int row_blocks = ceil_div(parts.matrix.tiles, shape.waves * shape.row_tiles);
   const int splits =
@@ -106,10 +111,10 @@ void TileProducts::multiply(const Batch& batch, const Parts& parts, const Epilog
                                    .partial_sums = reinterpret_cast<float*>(program_.workspace),
                                    .arrivals = program_.arrivals,
                                    .epilogue = epilogue};
-  gpu_.driver().launch({&shape == &family.narrow ? kernels.narrow : kernels.wide,
+  gpu_.driver().launch({kernels.gemm,
                         {batch.token_blocks, row_blocks, splits},
                         shape.waves * family.wave_size,
-                        gemm_shared_bytes(shape, kernels.operands)},
+                        gemm_shared_bytes(family, shape, kernels.operands)},
                        &arguments);
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "backends/gpu/device_program.h"
 #include "backends/gpu/gpu.h"
@@ -34,8 +35,7 @@ class TileProducts {
     int out_step;
   };
 
-  TileProducts(Gpu& gpu, const DeviceProgram& program, Operands operands)
-      : gpu_(gpu), program_(program), operands_(operands) {}
+  TileProducts(Gpu& gpu, const DeviceProgram& program) : gpu_(gpu), program_(program) {}
 
   void load_kernels(WeightType type);
   // For so many tokens a matrix.
@@ -46,19 +46,18 @@ class TileProducts {
   void multiply(const Batch& batch, const Parts& parts, const Epilogue& epilogue) const;
 
  private:
-  struct FormatKernels {
+  struct ShapeKernels {
     Operands operands;
     Kernel* stage;
-    Kernel* wide;
-    Kernel* narrow;
+    Kernel* gemm;
   };
 
+  const ShapeKernels& kernels_for(const Batch& batch, WeightType type) const;
   StagedActivations staged(const Batch& batch) const;
 
   Gpu& gpu_;
   const DeviceProgram& program_;
-  Operands operands_;
-  std::map<WeightType, FormatKernels> formats_;
+  std::map<std::pair<WeightType, const GemmShape*>, ShapeKernels> kernels_;
 };
 
 }  // namespace ruddle::gpu

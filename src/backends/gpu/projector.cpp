@@ -8,7 +8,6 @@
 namespace ruddle::gpu {
 namespace {
 
-constexpr int kMostFewTokens = 2 * kFewTokens;
 // A float matrix can join a launch of quantized ones if it has no more tiles than this.
 constexpr int kMostFloatTiles = 16;
 
@@ -57,8 +56,8 @@ MatvecArguments share_blocks(const Projection& projection, int rounds, int64_t r
 
 }  // namespace
 
-Projector::Projector(Gpu& gpu, const DeviceProgram& program, Operands operands)
-    : gpu_(gpu), program_(program), tiles_(gpu, program, operands) {
+Projector::Projector(Gpu& gpu, const DeviceProgram& program)
+    : gpu_(gpu), program_(program), tiles_(gpu, program) {
   for (const DeviceOp& op : program.ops) {
     const auto* projection = std::get_if<Projection>(&op);
     if (projection == nullptr) continue;
@@ -71,9 +70,12 @@ Projector::Projector(Gpu& gpu, const DeviceProgram& program, Operands operands)
 }
 
 void Projector::launch(const Projection& projection, int tokens) const {
-  if (suit_one_launch(projection.matrices)) {
-    if (tokens > 1 && tokens <= kMostFewTokens && launch_few(projection, tokens)) return;
-    if (tokens <= gpu_.family().matvec_tokens && launch_matvec(projection, tokens)) return;
+  using enum Product::Kernel;
+  const Product::Kernel wanted = gpu_.tuning().product_for(tokens).kernel;
+  if (wanted != kGemm && suit_one_launch(projection.matrices)) {
+    if (wanted == kMatvecFew && launch_few(projection, tokens)) return;
+    if ((wanted == kMatvec || tokens <= gpu_.family().matvec_tokens) && launch_matvec(projection, tokens))
+      return;
   }
   launch_gemm(projection, tokens);
 }
@@ -90,17 +92,15 @@ bool Projector::launch_matvec(const Projection& projection, int tokens) const {
   return true;
 }
 
-// Likewise, and for the cards and formats that the kernel leaves out.
+// Likewise, and for the formats that the kernel leaves out.
 bool Projector::launch_few(const Projection& projection, int tokens) const {
   const Family& family = gpu_.family();
   const int units = projection.matrices[0].units, batches = ceil_div(tokens, kFewTokens);
   const int quantizing_blocks = ceil_div(units * kTileSize, kRowThreads);
-  if (!family.has_dot_products || largest_grid(projection.matrices) > 0 ||
-      quantizing_blocks > kMostQuantizingBlocks)
-    return false;
+  if (largest_grid(projection.matrices) > 0 || quantizing_blocks > kMostQuantizingBlocks) return false;
 
   auto* squares = reinterpret_cast<float*>(program_.workspace);
-  const FewTokens quantized = {reinterpret_cast<char*>(squares + kMostFewTokens * kMostQuantizingBlocks),
+  const FewTokens quantized = {reinterpret_cast<char*>(squares + kMostMatvecTokens * kMostQuantizingBlocks),
                                squares, units, tokens};
   const QuantizeFewArguments quantizing = {projection.in, projection.norm, quantized};
   gpu_.driver().launch({quantize_few_, {quantizing_blocks, tokens}, kRowThreads, kRowSharedBytes},
@@ -109,7 +109,7 @@ bool Projector::launch_few(const Projection& projection, int tokens) const {
   const int rounds = ceil_div(units, kMatvecThreads / kTileSize);
   const int threads = std::max(round_up(ceil_div(units, rounds) * kTileSize, family.wave_size),
                                kFewTokens * family.wave_size);
-  const int resident = gpu_.compute_units() * (family.matvec_blocks * kMatvecThreads / threads);
+  const int resident = gpu_.compute_units() * (gpu_.tuning().matvec_blocks * kMatvecThreads / threads);
   const MatvecFewArguments arguments = {share_blocks(projection, rounds, resident / batches), quantized};
   gpu_.driver().launch({matvec_few_,
                         {arguments.product.first_blocks[kMatvecSegments], batches},

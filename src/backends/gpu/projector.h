@@ -10,7 +10,7 @@ namespace ruddle::gpu {
 class Projector {
  public:
   // Loads every kernel that the program's projections can need.
-  Projector(Gpu& gpu, const DeviceProgram& program, Operands operands);
+  Projector(Gpu& gpu, const DeviceProgram& program);
 
   void launch(const Projection& projection, int tokens) const;
 

@@ -10,7 +10,7 @@ namespace {
 
 // A longer step keeps the card busy while the host queues it, and seldom repeats its shape.
 constexpr int kMostRecordedRows = 64;
-constexpr size_t kMostShapes = 128;
+constexpr size_t kMostRecordedShapes = 128;
 constexpr size_t kMostGraphs = 2048;
 
 // Whether the op can run while `sums` still lacks a hosted op's part: it doesn't need them, or only adds to
@@ -29,7 +29,7 @@ void StepRunner::begin(const StepShape& shape) {
   shape_ = shape;
   current_ = nullptr;
   if (!record_steps_ || shape.rows > kMostRecordedRows) return;
-  if ((recordings_.size() >= kMostShapes || graphs_ >= kMostGraphs) && !recordings_.contains(shape)) {
+  if ((recordings_.size() >= kMostRecordedShapes || graphs_ >= kMostGraphs) && !recordings_.contains(shape)) {
     driver_.wait_for_all();  // One of them may be running.
     recordings_.clear();
     graphs_ = 0;

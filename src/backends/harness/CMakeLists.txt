@@ -21,6 +21,7 @@ ruddle_library(harness
     state_timings.cpp
     stopwatch.cpp
     stream_checks.cpp
+    timed_layers.cpp
     timing.cpp
   USES ruddle_reference)
 

@@ -27,6 +27,9 @@ bool matches(std::string_view name, std::string_view filter);
 
 std::vector<Check> list_checks(Level level, std::string_view filter = {});
 
+// Projections of so many rows in every format, which try out whichever kernel the device takes for those.
+std::vector<Check> list_product_checks(int rows);
+
 // What went wrong, or nothing if the check passed. Its data depends on its name alone.
 std::optional<std::string> run_check(const Check& check, Device& device);
 

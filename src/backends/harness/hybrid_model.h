@@ -7,8 +7,6 @@
 namespace ruddle::harness {
 
 inline constexpr int kHybridVocabulary = 67;
-// Its ops have layers from kInputLayer to this one, which is the prediction head's and the output's.
-inline constexpr int kHybridLayers = 4;
 
 Program random_hybrid_model(WeightType type, RandomData& random);
 

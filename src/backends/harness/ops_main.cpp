@@ -6,6 +6,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/gpu/gpu_devices.h"
+#include "backends/gpu/tuning.h"
 #include "backends/harness/harness.h"
 #include "backends/harness/timing.h"
 #include "backends/reference/reference_device.h"
@@ -17,6 +18,7 @@ namespace {
 struct Options {
   std::string device = "cpu";
   std::string filter;
+  std::string product;
   Level level = Level::kStandard;
   bool time = false;
   bool once = false;
@@ -49,13 +51,20 @@ void declare_flags(CLI::App& app, Options& options) {
   app.add_option("-t,--threads", options.cpu.threads, "Threads of the cpu device");
   add_choice(app, "--operands", options.gpu.prefill_operands,
              {{"f16", Operands::kF16}, {"int8", Operands::kInt8}}, "A GPU's operands in prefill");
+  app.add_option("--product", options.product, "A choice of `ruddle tune`, to take wherever it can serve");
   app.add_flag("!--no-record", options.gpu.record_steps, "Launch a GPU's kernels one by one");
 }
 
 std::unique_ptr<Device> open_device(const Options& options) {
   if (options.device == "reference") return open_reference_device();
   if (options.device == "cpu") return open_cpu_device(options.cpu);
-  return gpu::open_gpu(options.device, options.gpu);
+  if (options.product.empty()) return gpu::open_gpu(options.device, options.gpu);
+  const gpu::Family& family = gpu::family_of(gpu::survey_gpus().usable_card(options.device));
+  const std::optional<gpu::Product> product = gpu::find_product(family, options.product);
+  if (!product) fail("{} has no product {}; `ruddle tune` lists them", family.name, options.product);
+  gpu::Tuning tuning = gpu::default_tuning(family);
+  tuning.use_wherever_possible(*product);
+  return gpu::open_gpu(options.device, {.record_steps = options.gpu.record_steps, .tuning = &tuning});
 }
 
 // Flushed, so that a crash in a kernel shows where it happened.

@@ -277,7 +277,19 @@ void add_mixed_checks(std::vector<Check>& checks) {
 
 }  // namespace
 
+// Enough channels for every wave of a GPU's block, and part of a second block.
+std::vector<Check> list_product_checks(int rows) {
+  std::vector<Check> checks;
+  for (const WeightFormat& format : weight_formats())
+    add(checks, Level::kStandard, {{{format.type, 135}}, 256, rows, kNorm | kBias | kAdd});
+  add(checks, Level::kStandard, {{{kQ4_K, 67}, {kQ4_K, 67}}, 1280, rows, kGated | kNorm});
+  return checks;
+}
+
 void add_projection_checks(std::vector<Check>& checks) {
+  // Between them, these reach each shape of block that a GPU takes by default.
+  for (const int rows : {13, 29, 125, 131})
+    std::ranges::move(list_product_checks(rows), std::back_inserter(checks));
   for (const WeightFormat& format : weight_formats()) add_format_checks(checks, format);
   add_mixed_checks(checks);
 }

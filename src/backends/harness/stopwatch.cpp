@@ -1,9 +1,9 @@
 #include "backends/harness/stopwatch.h"
 
 #include <algorithm>
-#include <chrono>
 #include <limits>
 
+#include "base/elapsed.h"
 #include "base/units.h"
 
 namespace ruddle::harness {
@@ -19,9 +19,7 @@ double seconds_per_step(Backend& backend, const Step& step, std::span<const floa
   double total = 0;
   for (int run = 0; run <= kMostRuns && total < kEnoughSeconds; ++run) {
     backend.write_buffer(0, input);
-    const auto start = std::chrono::steady_clock::now();
-    backend.run(step);
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const double seconds = seconds_to([&] { backend.run(step); });
     if (run == 0) continue;
     best = std::min(best, seconds);
     total += seconds;

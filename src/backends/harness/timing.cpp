@@ -288,6 +288,12 @@ void add_projection_timings(std::vector<Timing>& timings, Runs runs) {
   // Qwen3.5-27B's, before a delta net.
   add({"delta_in", kNormed, 5120, {{kQ6_K, 10240}, {kQ4_K, 48}, {kQ4_K, 48}, {kQ4_K, 6144}}},
       {1, 4, kPrefillRows});
+  if (runs == Runs::kOne) {
+    for (const WeightType type : {kQ4_K, kQ6_K}) {
+      add({"loop columns=256", kResidual, 256, {{type, 256}}}, {256});
+      add({"loop columns=512", kResidual, 512, {{type, 256}}}, {256});
+    }
+  }
   for (const WeightFormat& format : weight_formats()) {
     add({"format", kResidual, kWidth, {{format.type, kWidth}}}, {1, kPrefillRows});
   }

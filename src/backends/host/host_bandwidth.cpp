@@ -1,8 +1,8 @@
 #include "backends/host/host_bandwidth.h"
 
 #include <algorithm>
-#include <chrono>
 
+#include "base/elapsed.h"
 #include "base/error.h"
 #include "base/system_memory.h"
 #include "base/units.h"
@@ -21,13 +21,13 @@ double measure_host_bandwidth(ThreadPool& pool, SumWords sum_words) {
 
   double best = 0;
   for (int pass = 0; pass < kPasses; ++pass) {
-    const auto start = std::chrono::steady_clock::now();
-    pool.for_each(chunks, [&](int chunk, int) {
-      const uint64_t sum = sum_words(words + chunk * kChunkWords, kChunkWords);
-      RUDDLE_INVARIANT(sum == kChunkWords);
+    const double seconds = seconds_to([&] {
+      pool.for_each(chunks, [&](int chunk, int) {
+        const uint64_t sum = sum_words(words + chunk * kChunkWords, kChunkWords);
+        RUDDLE_INVARIANT(sum == kChunkWords);
+      });
     });
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(chunks * kMiB) / elapsed.count());
+    best = std::max(best, static_cast<double>(chunks * kMiB) / seconds);
   }
   return best;
 }

@@ -100,7 +100,7 @@ def test_prefill_and_attention_use_the_cards_matrix_instructions(shipped, target
     modules = [module for module in modules if module.name.startswith(("gemm_", "attention_"))]
     assert modules
     for module in modules:
-        # The kernels for the operand type that the card doesn't use are empty.
+        # The kernels for unused places in the family's table are empty.
         kernels = {name: code for name, code in kernel_mnemonics(module).items() if len(code) > 5}
         kernels.pop("attention_merge", None)
         assert len(kernels) >= 2, f"{module.name} needs one kernel for many tokens and one for a few"

@@ -40,6 +40,14 @@ def test_a_tiny_model_runs_on_a_simulated_gfx1031(ruddle, exe, install, shipped,
     assert result.stdout == ruddle(*question, "--device", "reference").stdout
 
 
+def test_a_tuning_is_saved_and_followed(exe, install, shipped, random_model):
+    shipped("gfx1031")
+    install("hipsim", None, None)
+    assert "| 2 |" in exe("tune", "--width", 256, "--tokens", 2).stdout
+    result = exe("run", random_model, "-p", "Hi", "-n", 1, "-c", 256, "-v", env={"RUDDLE_SELF_TEST": "off"})
+    assert "hip:0 follows" in result.stderr
+
+
 def test_broken_runtimes_give_way_to_one_that_works(exe, install):
     install("hipsim_needs_another", "hipsim_no_device", "hipsim")
     report, devices = doctor(exe)

@@ -17,7 +17,8 @@ class Gemm {
   RUDDLE_INLINE explicit Gemm(const GemmArguments& args)
       : args_(args),
         matrix_(args.parts.matrix),
-        first_tile_((block_y() * shape.waves + wave_index()) * kRowTiles) {}
+        wave_(wave_index()),
+        first_tile_((block_y() * shape.waves + wave_) * kRowTiles) {}
 
   RUDDLE_INLINE void run() {
     const TokenRun run = own_run();
@@ -38,12 +39,18 @@ class Gemm {
   static constexpr int kTokenTiles = shape.token_tiles;
   static constexpr int kThreads = shape.waves * kWaveSize;
   static constexpr int kTileBytes = staged_tile_bytes(operands);
-  static constexpr int kStageBytes = kTokenTiles * kTileBytes;
+  static constexpr int kStageBytes = gemm_stage_bytes(shape, operands);
+  static constexpr int kStageTileBytes = kTileBytes / shape.stages;
+  static constexpr int kStageGroups = kChunkGroups / shape.stages;
+  static_assert(shape.stages == 1 || operands == Operands::kF16, "a tile of bytes ends in its scales");
+  static constexpr bool kTrades = trades_weights(kFamily) && operands == Operands::kF16;
+  static_assert(!kTrades || kRowTiles == 2);
+  static constexpr int kOwnTiles = kTrades ? 1 : kRowTiles;  // Whose weights a lane loads.
   using Format = Packed<Block>;
   using Fragment = typename Format::template Fragment<Tile::kLaneQuads>;
 
   struct Weights {
-    Fragment of[kRowTiles][Tile::kLaneRows];
+    Fragment of[kOwnTiles][Tile::kLaneRows];
   };
 
   RUDDLE_INLINE TokenRun own_run() const {
@@ -53,10 +60,10 @@ class Gemm {
   }
 
   // Calls visit(row tile, lane row) for each row that this lane owns.
-  template <class Visit>
+  template <int tiles = kRowTiles, class Visit>
   RUDDLE_INLINE static void for_each_row(Visit visit) {
     RUDDLE_UNROLL
-    for (int tile = 0; tile < kRowTiles; ++tile) {
+    for (int tile = 0; tile < tiles; ++tile) {
       RUDDLE_UNROLL
       for (int i = 0; i < Tile::kLaneRows; ++i) visit(tile, i);
     }
@@ -64,9 +71,9 @@ class Gemm {
 
   RUDDLE_INLINE Weights load_weights(int chunk) const {
     Weights weights;
-    for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+    for_each_row<kOwnTiles>([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
       // Tiles past the matrix repeat its last one; their results are dropped.
-      const int valid_tile = min(first_tile_ + tile, matrix_.tiles - 1);
+      const int valid_tile = min(first_tile_ + (kTrades ? Tile::part() : tile), matrix_.tiles - 1);
       const char* unit = unit_address<Block>(matrix_, valid_tile, chunk >> 1);
       weights.of[tile][i].load(unit, Tile::row(i), chunk & 1, Tile::first_quad());
     });
@@ -78,25 +85,37 @@ class Gemm {
   }
 
   RUDDLE_INLINE void accumulate(int first_chunk, int end_chunk) {
-    SharedCopy<kStageBytes, kThreads> copy;
-    copy.start(shared_memory(), staged_chunk(first_chunk));
+    // Where a stage is a piece of each tile, every wave copies whole pieces, so that few addresses serve.
+    constexpr int kTeams = shape.stages > 1 ? shape.waves : 1;
+    static_assert(kTokenTiles % kTeams == 0);
+    SharedCopy<kStageBytes / kTeams, kThreads / kTeams, kStageTileBytes, kTileBytes> copy;
+    const auto start_copy = [&](int turn, int chunk, int stage) RUDDLE_INLINE_LAMBDA {
+      const int tile = kTeams > 1 ? wave_ * (kTokenTiles / kTeams) : 0;
+      copy.start(shared_memory() + turn * kStageBytes + tile * kStageTileBytes,
+                 staged_chunk(chunk) + tile * kTileBytes + stage * kStageTileBytes);
+    };
+    start_copy(0, first_chunk, 0);
     Weights next;
     if constexpr (shape.prefetch_weights) next = load_weights(first_chunk);
     RUDDLE_ROLLED
-    for (int chunk = first_chunk, stage = 0; chunk < end_chunk; ++chunk, stage ^= 1) {
+    for (int chunk = first_chunk, turn = 0; chunk < end_chunk; ++chunk) {
       const Weights weights = shape.prefetch_weights ? next : load_weights(chunk);
-      copy.finish();
-      sync_block();
       // The last turn fetches its own chunk again: cheaper than a branch around the loads.
       const int following = min(chunk + 1, end_chunk - 1);
-      copy.start(shared_memory() + (stage ^ 1) * kStageBytes, staged_chunk(following));
-      if constexpr (shape.prefetch_weights) next = load_weights(following);
       RUDDLE_UNROLL
-      for (int group = 0; group < kChunkGroups; ++group) {
-        if constexpr (operands == Operands::kF16) {
-          add_half_group(weights, group, shared_memory() + stage * kStageBytes);
-        } else {
-          add_byte_group(weights, group, shared_memory() + stage * kStageBytes);
+      for (int stage = 0; stage < shape.stages; ++stage, turn ^= 1) {
+        copy.finish();
+        sync_block();
+        const bool is_last = stage + 1 == shape.stages;
+        start_copy(turn ^ 1, is_last ? following : chunk, is_last ? 0 : stage + 1);
+        if (shape.prefetch_weights && is_last) next = load_weights(following);
+        RUDDLE_UNROLL
+        for (int group = stage * kStageGroups; group < (stage + 1) * kStageGroups; ++group) {
+          if constexpr (operands == Operands::kF16) {
+            add_half_group(weights, group, shared_memory() + turn * kStageBytes);
+          } else {
+            add_byte_group(weights, group, shared_memory() + turn * kStageBytes);
+          }
         }
       }
     }
@@ -108,17 +127,36 @@ class Gemm {
     for (int half = 0; half < 2; ++half) {
       limit_reordering();
       Tile::Rows rows[kRowTiles];
-      for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
+      for_each_row<kOwnTiles>([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
         RUDDLE_UNROLL
         for (int quad = 0; quad < Tile::kLaneQuads; ++quad) {
           rows[tile].quads[i][quad] = weights.of[tile][i].halves(quad, group, half);
         }
       });
+      if constexpr (kTrades) trade(rows);
+      const char* operand = stage + (group % kStageGroups * 2 + half) * kOperandBytes;
       RUDDLE_UNROLL
-      for (int tokens = 0; tokens < kTokenTiles; ++tokens) {
-        Tile::add_half_products(sums_[tokens], rows,
-                                stage + tokens * kTileBytes + (group * 2 + half) * kOperandBytes);
-      }
+      for (int tokens = 0; tokens < kTokenTiles; ++tokens)
+        Tile::add_half_products(sums_[tokens], rows, operand + tokens * kStageTileBytes);
+    }
+  }
+
+  // Each half of the wave has unpacked one of two tiles, into rows[0]. This gives both to both.
+  RUDDLE_INLINE void trade(Tile::Rows (&rows)[kRowTiles]) const {
+    struct Planes {
+      Word4 of[2];
+    };
+    char* place = shared_memory() + 2 * kStageBytes + wave_ * 2 * kOperandBytes + Tile::row(0) * 16;
+    const auto own = bits_as<Planes>(rows[0]);
+    sync_wave();
+    RUDDLE_UNROLL
+    for (int plane = 0; plane < 2; ++plane)
+      store(place + Tile::part() * kOperandBytes + plane * kPlaneBytes, own.of[plane]);
+    sync_wave();
+    RUDDLE_UNROLL
+    for (int tile = 0; tile < 2; ++tile) {
+      const char* start = place + tile * kOperandBytes;
+      rows[tile] = bits_as<Tile::Rows>(Planes{load<Word4>(start), load<Word4>(start + kPlaneBytes)});
     }
   }
 
@@ -136,34 +174,25 @@ class Gemm {
     });
     RUDDLE_UNROLL
     for (int tokens = 0; tokens < kTokenTiles; ++tokens) {
-      if constexpr (Block::kScaleSpan == kGroupWeights) {
-        add_scaled_products<GroupPart::kWhole>(sums_[tokens], rows, scales, group,
-                                               stage + tokens * kTileBytes);
-      } else {
-        add_scaled_products<GroupPart::kFirstHalf>(sums_[tokens], rows, scales, group,
-                                                   stage + tokens * kTileBytes);
-        add_scaled_products<GroupPart::kSecondHalf>(sums_[tokens], rows, scales, group,
-                                                    stage + tokens * kTileBytes);
-      }
+      add_scaled_products(sums_[tokens], rows, scales, group, stage + tokens * kTileBytes);
       limit_reordering();
     }
   }
 
-  template <GroupPart part>
   RUDDLE_INLINE static void add_scaled_products(TileSums (&sums)[kRowTiles],
                                                 const Tile::Rows (&rows)[kRowTiles],
                                                 const GroupScale (&scales)[kRowTiles][Tile::kLaneRows],
                                                 int group, const char* staged_tile) {
-    Tile::Sums<int> products[kRowTiles];
-    Tile::byte_products<part>(products, rows, staged_tile + group * kOperandBytes);
-    constexpr bool kAddsExcess = kHasHalfOffsets<Block> && part == GroupPart::kFirstHalf;
-    Tile::Sums<int> input_sums[1];
-    if constexpr (kAddsExcess) {
+    constexpr int kSpans = kGroupWeights / Block::kScaleSpan;
+    Tile::Sums<int> products[kSpans][kRowTiles];
+    Tile::byte_products(products, rows, staged_tile + group * kOperandBytes);
+    Tile::Sums<int> input_sums[kSpans][1];
+    if constexpr (kHasHalfOffsets<Block>) {
       Tile::Rows ones[1];
       for (auto& quads : ones[0].quads) {
         for (Word2& quad : quads) quad = 0x01010101;
       }
-      Tile::byte_products<part>(input_sums, ones, staged_tile + group * kOperandBytes);
+      Tile::byte_products(input_sums, ones, staged_tile + group * kOperandBytes);
     }
     const auto* inputs =
         reinterpret_cast<const ActivationScale*>(staged_tile + kChunkGroups * kOperandBytes) +
@@ -174,15 +203,20 @@ class Gemm {
       const ActivationScale input = {pair[column % 2 * 2], pair[column % 2 * 2 + 1]};
       for_each_row([&](int tile, int i) RUDDLE_INLINE_LAMBDA {
         const GroupScale& scale = scales[tile][i];
-        const float step = scale.of_half[part == GroupPart::kSecondHalf] * Format::kCodePerByte;
-        float sum = sums[tile].of_row[i][column];
-        sum += static_cast<float>(products[tile].of_row[i][column]) * step * input.step;
-        if constexpr (kAddsExcess) {
-          sum +=
-              first_half_excess(scale) * (static_cast<float>(input_sums[0].of_row[i][column]) * input.step);
-        } else if constexpr (Block::kHasOffset) {
-          sum += scale.offsets[1] * input.sum;
-        }
+        const auto biased = [&](const Tile::Sums<int>& of) RUDDLE_INLINE_LAMBDA {
+          return bits_as<float>(static_cast<int>(of.of_row[i][column]));
+        };
+        // Scales have few enough bits for this to be exact, so the biases cancel.
+        float scaled = (kSpans == 1 ? scale.of_half[0] : scale.of_half[0] + scale.of_half[1]) *
+                       (-kProductBias * Format::kCodePerByte);
+        RUDDLE_UNROLL
+        for (int span = 0; span < kSpans; ++span)
+          scaled = __builtin_fmaf(biased(products[span][tile]), scale.of_half[span] * Format::kCodePerByte,
+                                  scaled);
+        if constexpr (kHasHalfOffsets<Block>)
+          scaled += first_half_excess(scale) * (biased(input_sums[0][0]) - kProductBias);
+        float sum = sums[tile].of_row[i][column] + scaled * input.step;
+        if constexpr (Block::kHasOffset) sum += scale.offsets[1] * input.sum;
         sums[tile].of_row[i][column] = sum;
       });
     }
@@ -275,6 +309,7 @@ class Gemm {
   const GemmArguments& args_;
   Matrix matrix_;
   const char* operands_ = nullptr;  // The block's share of the first chunk.
+  int wave_;                        // Read once, as compilers leave that in the loop.
   int first_tile_;
   TileSums sums_[kTokenTiles][kRowTiles] = {};
 };
@@ -283,24 +318,29 @@ class Gemm {
 #define RUDDLE_BLOCK_OF(format) RUDDLE_PASTE(Block, format)
 using FormatBlock = RUDDLE_BLOCK_OF(RUDDLE_FORMAT);
 
-// A combination that the host never launches is left empty.
-template <class Block, Operands operands, GemmShape shape>
-RUDDLE_INLINE void run_if_used(const GemmArguments& args) {
-  if constexpr (Block::kQuantized ? has_operands(kFamily, operands) : operands == Operands::kF16) {
-    Gemm<Block, operands, shape>(args).run();
-  }
+// An unused place in the family's table gives an empty kernel.
+template <GemmShape shape>
+RUDDLE_INLINE void run_shape(const GemmArguments& args) {
+  if constexpr (shape.waves > 0)
+    Gemm<FormatBlock, FormatBlock::kQuantized ? shape.operands : Operands::kF16, shape>(args).run();
 }
+
+constexpr int at_least_one(int count) { return count > 0 ? count : 1; }
 
 }  // namespace
 
 // Grid: blocks of tokens, by blocks of rows, by splits.
-#define RUDDLE_GEMM(name, operands, shape)                                     \
-  RUDDLE_KERNEL(kFamily.shape.waves* kWaveSize, kFamily.shape.resident_blocks) \
-  name(const GemmArguments args) { run_if_used<FormatBlock, operands, kFamily.shape>(args); }
+#define RUDDLE_GEMM(index)                                             \
+  RUDDLE_KERNEL(at_least_one(kFamily.shapes[index].waves) * kWaveSize, \
+                at_least_one(kFamily.shapes[index].resident_blocks))   \
+  gemm_##index(const GemmArguments args) { run_shape<kFamily.shapes[index]>(args); }
 
-RUDDLE_GEMM(gemm_f16_wide, Operands::kF16, wide)
-RUDDLE_GEMM(gemm_f16_narrow, Operands::kF16, narrow)
-RUDDLE_GEMM(gemm_int8_wide, Operands::kInt8, wide)
-RUDDLE_GEMM(gemm_int8_narrow, Operands::kInt8, narrow)
+RUDDLE_GEMM(0)
+RUDDLE_GEMM(1)
+RUDDLE_GEMM(2)
+RUDDLE_GEMM(3)
+RUDDLE_GEMM(4)
+RUDDLE_GEMM(5)
+static_assert(kMostShapes == 6);
 
 }  // namespace ruddle::gpu

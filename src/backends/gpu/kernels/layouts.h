@@ -41,7 +41,8 @@ RUDDLE_INLINE int grid_bytes(WeightType type) {
 inline constexpr int kGatedRows = kTileSize / 2;
 
 // Activations staged for a matrix product are [chunk][tile of 16 tokens][this many bytes]: eight f16
-// operands, or four int8 operands followed by [group][token] ActivationScale.
+// operands, or four int8 operands followed by [group][token] ActivationScale. A quad of halves is in the
+// order 0, 2, 1, 3, as masking a word of codes yields every other one.
 struct alignas(8) ActivationScale {
   float step;
   float sum;  // Of the group's values, for formats with an offset.
@@ -52,8 +53,17 @@ constexpr int staged_tile_bytes(Operands operands) {
                                     : 4 * (kOperandBytes + kTileSize * int{sizeof(ActivationScale)});
 }
 
-constexpr int gemm_shared_bytes(const GemmShape& shape, Operands operands) {
-  return 2 * shape.token_tiles * staged_tile_bytes(operands);
+// RDNA 3 wants each weight in two lanes. Each unpacks one of two rows, and they trade through shared memory.
+constexpr bool trades_weights(const Family& family) { return family.matrix_unit == MatrixUnit::kWmmaRdna3; }
+
+constexpr int gemm_stage_bytes(const GemmShape& shape, Operands operands) {
+  return shape.token_tiles * staged_tile_bytes(operands) / shape.stages;
+}
+
+// Two stages that take turns, then each wave's place for trading.
+constexpr int gemm_shared_bytes(const Family& family, const GemmShape& shape, Operands operands) {
+  return 2 * gemm_stage_bytes(shape, operands) +
+         (trades_weights(family) ? shape.waves * shape.row_tiles * kOperandBytes : 0);
 }
 
 // A matrix-vector block keeps its input in shared memory, after room for its partial sums.

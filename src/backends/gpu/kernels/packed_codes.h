@@ -73,6 +73,7 @@ struct LinearCodes {
   static constexpr int kRestPlanesOffset = kTopBits * kPlaneBytes;
   static constexpr Word kTopMask = ((1U << kTopBits) - 1) * 0x01010101U << (8 - kTopBits);
   static constexpr Word kRestMask = ((1U << kRestBits) - 1) * 0x01010101U << kRestShift;
+  static constexpr Word kSignBits = 0xFFFFFFFF / ((1U << kTopBits) - 1) << (kTopBits - 1);
 
   Word top[count * kTopBits];
   Word rest[count * (kRestBits > 0 ? kRestBits : 1)];
@@ -87,14 +88,17 @@ struct LinearCodes {
   }
 
   RUDDLE_INLINE Word bytes(int slice, int group, int half, const Word*) const {
-    const int quad = group * 2 + half;
-    Word value = (top[slice * kTopBits + quad * kTopBits / 8] << (quad * kTopBits % 8)) & kTopMask;
-    if constexpr (kRestBits > 0) {
-      const int shift = quad * kRestBits % 8 - kRestShift;
-      const Word word = rest[slice * kRestBits + quad * kRestBits / 8];
-      value |= (shift >= 0 ? word >> shift : word << -shift) & kRestMask;
-    }
-    return value;
+    return assemble(slice, group * 2 + half, 0);
+  }
+
+  // Each byte plus 128. One flip of the sign bits serves all of a word's quads.
+  RUDDLE_INLINE Word offset_bytes(int slice, int group, int half) const {
+    return assemble(slice, group * 2 + half, kSignBits);
+  }
+
+  // For codes of four bits: a group's eight, each plus 8. Those of its first half are the high nibbles.
+  RUDDLE_INLINE Word offset_nibbles(int slice, int group) const {
+    return top[slice * kTopBits + group] ^ kSignBits;
   }
 
   RUDDLE_INLINE static float factor(int) { return 1; }
@@ -121,6 +125,17 @@ struct LinearCodes {
     RUDDLE_UNROLL
     for (int i = 0; i < kRestBits; ++i)
       store(own + kRestPlanesOffset + word_offset(slice * kRestBits + i), codes.rest[i]);
+  }
+
+ private:
+  RUDDLE_INLINE Word assemble(int slice, int quad, Word flips) const {
+    Word value = ((top[slice * kTopBits + quad * kTopBits / 8] ^ flips) << (quad * kTopBits % 8)) & kTopMask;
+    if constexpr (kRestBits > 0) {
+      const int shift = quad * kRestBits % 8 - kRestShift;
+      const Word word = rest[slice * kRestBits + quad * kRestBits / 8];
+      value |= (shift >= 0 ? word >> shift : word << -shift) & kRestMask;
+    }
+    return value;
   }
 };
 

@@ -92,19 +92,42 @@ struct QuantizedFormat {
       return four * (scale.of_half[half] * kCodePerByte) + scale.offsets[half];
     }
 
+    // In the order of staged halves.
     RUDDLE_INLINE Word2 halves(int slice, int group, int half) const {
-      // A byte placed under this exponent reads as a power of two plus its code: no conversion needed.
-      constexpr Word kExponents = (0x64 - 4 * (8 - kUsedBits)) * 0x01010101U;
-      constexpr auto kBias = static_cast<_Float16>((1024 + 128) * kCodePerByte);
       const GroupScale scale = scale_of(group);
       const auto factors = bits_as<Half2>(pack_halves(scale.of_half[half], scale.offsets[half]));
-      const Word unsigned_bytes = bytes(slice, group, half) ^ 0x80808080;
-      const auto weights = [&](Word biased) RUDDLE_INLINE_LAMBDA {
-        const Half2 centred = bits_as<Half2>(biased) - kBias;
+      const auto weights = [&](int pair) RUDDLE_INLINE_LAMBDA {
+        const Half2 centred = centred_pair(slice, group, half, pair);
         return bits_as<Word>(Block::kHasOffset ? centred * factors.xx + factors.yy : centred * factors.xx);
       };
-      return {weights(pick_bytes<0, 4, 1, 4>(unsigned_bytes, kExponents)),
-              weights(pick_bytes<2, 4, 3, 4>(unsigned_bytes, kExponents))};
+      return {weights(0), weights(1)};
+    }
+
+   private:
+    RUDDLE_INLINE Word offset_bytes(int slice, int group, int half) const {
+      if constexpr (HasLevels<Block> || HasGrid<Block>) {
+        return bytes(slice, group, half) ^ 0x80808080;
+      } else {
+        return codes.offset_bytes(slice, group, half);
+      }
+    }
+
+    // Codes `pair` and `pair + 2` of a quad. One that is placed under the right exponent reads as a power of
+    // two plus the code, so nothing has to be converted.
+    RUDDLE_INLINE Half2 centred_pair(int slice, int group, int half, int pair) const {
+      if constexpr (kUsedBits == 4) {
+        // Both nibbles of a byte lie within a half's mantissa, so neither needs a shift of its own.
+        const int shift = half == 0 ? 4 : 0;
+        const Word nibbles = codes.offset_nibbles(slice, group) >> (8 * pair);
+        const Word biased = mask_and_set(nibbles, 0x000F000FU << shift, (0x6400U - 0x400 * shift) * 0x10001);
+        return bits_as<Half2>(biased) - static_cast<_Float16>((1024 >> shift) + 8);
+      } else {
+        constexpr Word kExponents = (0x64 - 4 * (8 - kUsedBits)) * 0x01010101U;
+        const Word offset = offset_bytes(slice, group, half);
+        const Word biased = pair == 0 ? pick_bytes<0, 4, 2, 4>(offset, kExponents)
+                                      : pick_bytes<1, 4, 3, 4>(offset, kExponents);
+        return bits_as<Half2>(biased) - static_cast<_Float16>((1024 + 128) * kCodePerByte);
+      }
     }
   };
 };
@@ -141,8 +164,9 @@ struct FloatFormat {
     }
 
     RUDDLE_INLINE Word2 halves(int slice, int group, int half) const {
-      return __is_same(Block, BlockF16) ? stored(slice, group, half)
-                                        : pack_halves(floats(slice, group, half));
+      if constexpr (!__is_same(Block, BlockF16)) return pack_halves(floats(slice, group, half).xzyw);
+      const Word2 pairs = stored(slice, group, half);
+      return {pick_bytes<0, 1, 4, 5>(pairs[0], pairs[1]), pick_bytes<2, 3, 6, 7>(pairs[0], pairs[1])};
     }
 
    private:

@@ -22,8 +22,26 @@ RUDDLE_INLINE char* staged_tile(const StagedActivations& staged, Operands operan
   return staged.operands + static_cast<size_t>(tile) * staged_tile_bytes(operands);
 }
 
-RUDDLE_INLINE HalfGroup input_at(const StageArguments& args, const Task& task, int column) {
-  return {task.in, args.in.width, args.norm, column};
+// Calls visit(column, four inputs, the same times the norm's weights) for this thread's share of the row.
+// Neighbouring lanes take neighbouring quads, so that a load or store touches few lines.
+template <class Visit>
+RUDDLE_INLINE void for_each_quad(const StageArguments& args, const Task& task, Visit visit) {
+  constexpr int kInFlight = 4, kStep = 4 * kRowThreads;
+  const int end = args.staged.chunks * kChunkWeights;
+  for (int first = 4 * thread_index(); first < end; first += kInFlight * kStep) {
+    Float4 inputs[kInFlight], weights[kInFlight];
+    RUDDLE_UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      const int column = first + i * kStep;
+      const bool exists = column < args.in.width;
+      inputs[i] = exists ? load<Float4>(task.in + column) : 0;
+      weights[i] = exists && args.norm.weight != nullptr ? load<Float4>(args.norm.weight + column) : 1;
+    }
+    RUDDLE_UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kStep < end) visit(first + i * kStep, inputs[i], inputs[i] * weights[i]);
+    }
+  }
 }
 
 RUDDLE_INLINE void write_row_scale(const StageArguments& args, Word slot, float own_squares, float scale) {
@@ -32,44 +50,38 @@ RUDDLE_INLINE void write_row_scale(const StageArguments& args, Word slot, float 
     args.staged.row_scales[slot] = scale * norm_factor(args.norm, squares, args.in.width);
 }
 
-constexpr int kColumnsPerTurn = kRowThreads * 16;
-
 }  // namespace
 
 RUDDLE_KERNEL(kRowThreads, 4) stage_f16(const StageArguments args) {
   const Task task = own_task(args);
-  const int first = thread_index() * 16, end = args.staged.chunks * kChunkWeights;
   float squares = 0, largest = 0;
-  for (int column = first; column < end; column += kColumnsPerTurn) {
-    const HalfGroup values = input_at(args, task, column);
-    squares += values.squares;
-    largest = max(largest, values.largest());
-  }
+  for_each_quad(args, task, [&](int, Float4 inputs, Float4 weighted) RUDDLE_INLINE_LAMBDA {
+    squares += sum_of(inputs * inputs);
+    RUDDLE_UNROLL
+    for (int i = 0; i < 4; ++i) largest = max(largest, abs(weighted[i]));
+  });
   // Activations outgrow f16, so each row is scaled by the power of two that puts its peak just below 2^15.
   largest = reduce_block<kRowThreads>(largest, shared_memory<float>(), Max{});
   const int exponent = max(static_cast<int>(bits_as<Word>(largest) >> 23) - 14, 1);
   const auto scale = bits_as<float>(exponent << 23), inverse = bits_as<float>((254 - exponent) << 23);
 
-  for (int column = first; column < end; column += kColumnsPerTurn) {
-    const HalfGroup values = input_at(args, task, column);
+  for_each_quad(args, task, [&](Word column, Float4, Float4 weighted) RUDDLE_INLINE_LAMBDA {
     char* operand = staged_tile(args.staged, Operands::kF16, task.slot, column) +
                     column % kChunkWeights / 16 * kOperandBytes;
-    RUDDLE_UNROLL
-    for (int quad = 0; quad < 4; ++quad) {
-      store(operand + Tile::quad_offset(task.slot % kTileSize, quad),
-            pack_halves(values.quads[quad] * inverse));
-    }
-  }
+    store(operand + Tile::quad_offset(task.slot % kTileSize, column / 4 % 4),
+          pack_halves(weighted.xzyw * inverse));
+  });
   write_row_scale(args, task.slot, squares, scale);
 }
 
 RUDDLE_KERNEL(kRowThreads, 4) stage_int8(const StageArguments args) {
   const Task task = own_task(args);
   const int token = task.slot % kTileSize, end = args.staged.chunks * kChunkWeights;
+  constexpr int kColumnsPerTurn = kRowThreads * 16;
   float squares = 0;
   for (int turn = 0; turn < end; turn += kColumnsPerTurn) {
     const int column = turn + thread_index() * 16;
-    const HalfGroup values = input_at(args, task, column);
+    const HalfGroup values(task.in, args.in.width, args.norm, column);
     squares += values.squares;
     Word4 bytes;
     const ActivationScale scale = values.quantize(bytes);

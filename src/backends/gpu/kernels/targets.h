@@ -12,12 +12,18 @@ enum class Operands { kF16, kInt8 };
 
 // A block of a matrix product: `waves` waves, each with row_tiles x token_tiles tiles of 16 x 16.
 struct GemmShape {
+  Operands operands;  // For quantized weights.
   int waves;
   int row_tiles;
-  int token_tiles;
+  int token_tiles;        // A power of two.
+  int stages;             // A chunk's f16 activations pass through shared memory in so many pieces.
   bool prefetch_weights;  // Holds the next chunk's weights in registers while this one is multiplied.
   int resident_blocks;    // How many fit on a compute unit at once.
+  int most_tokens;        // Until a card is tuned, a step takes the first shape that allows its tokens.
 };
+
+inline constexpr int kMostShapes = 6;
+inline constexpr int kAnyTokens = 1 << 30;
 
 struct Family {
   int id;  // Reported back by the kernels, so that a mismatch with the host is caught.
@@ -25,25 +31,52 @@ struct Family {
   int wave_size;
   bool has_dot_products;
   MatrixUnit matrix_unit;
-  Operands operands;     // For quantized weights in prefill.
-  GemmShape wide;        // For many tokens.
-  GemmShape narrow;      // For a few.
-  int matvec_tokens;     // Up to this many tokens, matrix-vector products beat the narrow shape.
+  int matvec_tokens;     // Up to this many tokens, matrix-vector products beat the narrowest shape.
   int matvec_blocks;     // Resident on a compute unit, which bounds the kernel's registers.
   int attention_blocks;  // The same for attention.
+  // Those with the first one's operands are the default. Unused places have no waves.
+  GemmShape shapes[kMostShapes];
 };
 
 // clang-format off
-inline constexpr Family kGcn5  {1, "GCN 5",  64, false, MatrixUnit::kPortable,  Operands::kF16,  {4, 1, 4, false, 1}, {4, 1, 1, false, 2}, 4, 2, 1};
-inline constexpr Family kVega20{2, "Vega 20", 64, true, MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 4, false, 1}, {4, 1, 1, false, 2}, 4, 2, 1};
-inline constexpr Family kCdna  {3, "CDNA",   64, true,  MatrixUnit::kMfma,      Operands::kF16,  {4, 2, 4, true,  2}, {4, 1, 1, true,  4}, 1, 2, 1};
-inline constexpr Family kCdna3 {4, "CDNA 3", 64, true,  MatrixUnit::kMfmaCdna3, Operands::kF16,  {4, 2, 4, true,  2}, {4, 1, 1, true,  4}, 1, 4, 2};
-inline constexpr Family kRdna1 {5, "RDNA 1", 32, false, MatrixUnit::kPortable,  Operands::kF16,  {8, 1, 2, false, 2}, {4, 1, 1, false, 4}, 4, 4, 2};
-inline constexpr Family kRdna2 {6, "RDNA 2", 32, true,  MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 4, false, 4}, {4, 1, 1, false, 4}, 4, 4, 2};
-inline constexpr Family kRdna3 {7, "RDNA 3", 32, true,  MatrixUnit::kWmmaRdna3, Operands::kF16,  {8, 1, 8, true,  2}, {4, 1, 1, true,  4}, 2, 4, 2};
-inline constexpr Family kRdna4 {8, "RDNA 4", 32, true,  MatrixUnit::kWmmaRdna4, Operands::kInt8, {4, 2, 4, true,  4}, {4, 1, 1, true,  4}, 2, 4, 2};
-inline constexpr Family kPascal{9, "Pascal", 32, true,  MatrixUnit::kPortable,  Operands::kInt8, {4, 2, 2, false, 2}, {4, 1, 1, false, 4}, 4, 2, 1};
-inline constexpr Family kAmpere{10, "Ampere", 32, true, MatrixUnit::kMmaSync,   Operands::kF16,  {4, 2, 8, true,  2}, {4, 1, 1, true,  4}, 1, 2, 2};
+inline constexpr Family kGcn5 {1, "GCN 5", 64, false, MatrixUnit::kPortable, 4, 2, 1,
+    {{Operands::kF16,  4, 1, 1, 1, false, 2, 48},
+     {Operands::kF16,  4, 1, 4, 1, false, 1, kAnyTokens}}};
+inline constexpr Family kVega20 {2, "Vega 20", 64, true, MatrixUnit::kPortable, 4, 2, 1,
+    {{Operands::kInt8, 4, 1, 1, 1, false, 2, 48},
+     {Operands::kInt8, 4, 2, 4, 1, false, 1, kAnyTokens}}};
+inline constexpr Family kCdna {3, "CDNA", 64, true, MatrixUnit::kMfma, 1, 2, 1,
+    {{Operands::kF16,  4, 1, 1, 1, true,  4, 48},
+     {Operands::kF16,  4, 2, 4, 1, true,  2, kAnyTokens}}};
+inline constexpr Family kCdna3 {4, "CDNA 3", 64, true, MatrixUnit::kMfmaCdna3, 1, 4, 2,
+    {{Operands::kF16,  4, 1, 1, 1, true,  4, 48},
+     {Operands::kF16,  4, 2, 4, 1, true,  2, kAnyTokens}}};
+inline constexpr Family kRdna1 {5, "RDNA 1", 32, false, MatrixUnit::kPortable, 4, 4, 2,
+    {{Operands::kF16,  4, 1, 1, 1, false, 4, 48},
+     {Operands::kF16,  8, 1, 2, 1, false, 2, kAnyTokens}}};
+inline constexpr Family kRdna2 {6, "RDNA 2", 32, true, MatrixUnit::kPortable, 4, 4, 2,
+    {{Operands::kInt8, 4, 1, 1, 1, false, 4, 48},
+     {Operands::kInt8, 4, 2, 4, 1, false, 4, kAnyTokens}}};
+inline constexpr Family kRdna3 {7, "RDNA 3", 32, true, MatrixUnit::kWmmaRdna3, 2, 4, 2,
+    {{Operands::kF16,  4, 2, 1, 1, true,  4, 16},
+     {Operands::kF16,  4, 2, 2, 1, true,  4, 96},
+     {Operands::kF16,  4, 2, 8, 2, true,  3, kAnyTokens}}};
+inline constexpr Family kRdna4 {8, "RDNA 4", 32, true, MatrixUnit::kWmmaRdna4, 2, 4, 2,
+    {{Operands::kF16,  4, 1, 1, 1, true,  4, 16},
+     {Operands::kF16,  4, 2, 2, 1, true,  4, 96},
+     {Operands::kF16,  4, 2, 8, 2, true,  4, kAnyTokens},
+     {Operands::kInt8, 4, 1, 1, 1, true,  4, 48},
+     {Operands::kInt8, 4, 2, 4, 1, true,  4, kAnyTokens}}};
+inline constexpr Family kPascal {9, "Pascal", 32, true, MatrixUnit::kPortable, 4, 2, 1,
+    {{Operands::kInt8, 4, 1, 1, 1, false, 4, 48},
+     {Operands::kInt8, 4, 2, 2, 1, false, 2, kAnyTokens}}};
+inline constexpr Family kAmpere {10, "Ampere", 32, true, MatrixUnit::kMmaSync, 1, 2, 2,
+    {{Operands::kF16,  4, 1, 1, 1, true,  4, 16},
+     {Operands::kF16,  4, 1, 2, 1, true,  4, 32},
+     {Operands::kF16,  4, 2, 4, 1, true,  3, 128},
+     {Operands::kF16,  4, 2, 8, 2, true,  2, kAnyTokens},
+     {Operands::kInt8, 4, 1, 1, 1, true,  4, 48},
+     {Operands::kInt8, 4, 2, 8, 1, true,  2, kAnyTokens}}};
 // clang-format on
 
 struct Target {
@@ -104,11 +137,6 @@ constexpr const Target* find_target(const char* target) {
 constexpr const Family* family_of(const char* target) {
   const Target* row = find_target(target);
   return row == nullptr ? nullptr : row->family;
-}
-
-// Only the table's choice of operands is built, except where the other can be timed against it.
-constexpr bool has_operands(const Family& family, Operands operands) {
-  return operands == family.operands || family.matrix_unit == MatrixUnit::kMmaSync;
 }
 
 }  // namespace ruddle::gpu

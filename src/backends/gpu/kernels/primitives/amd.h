@@ -96,6 +96,17 @@ RUDDLE_INLINE int dot4(Word a, Word b, int sum) {
   }
 }
 
+// Saturating rules out the short form, which adds in place and so needs a copy of `start` first.
+RUDDLE_INLINE int first_dot4(Word a, Word b, int start) {
+  if constexpr (kFamily.matrix_unit == MatrixUnit::kPortable && kFamily.has_dot_products) {
+    return __builtin_amdgcn_sdot4(a, b, start, true);
+  } else {
+    return dot4(a, b, start);
+  }
+}
+
+RUDDLE_INLINE Word mask_and_set(Word value, Word mask, Word bits) { return (value & mask) | bits; }
+
 RUDDLE_INLINE float dot2(Half2 a, Half2 b, float sum) {
   if constexpr (kFamily.has_dot_products) {
     return __builtin_amdgcn_fdot2(a, b, sum, false);

@@ -53,6 +53,13 @@ RUDDLE_INLINE int dot4(Word a, Word b, int sum) {
   return sum;
 }
 
+RUDDLE_INLINE int first_dot4(Word a, Word b, int start) { return dot4(a, b, start); }
+
+RUDDLE_INLINE Word mask_and_set(Word value, Word mask, Word bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(value) : "r"(mask), "r"(bits));
+  return value;
+}
+
 RUDDLE_INLINE float dot2(Half2 a, Half2 b, float sum) {
   return __builtin_fmaf(a[1], b[1], __builtin_fmaf(a[0], b[0], sum));
 }

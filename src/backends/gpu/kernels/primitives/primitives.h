@@ -10,6 +10,8 @@
 //   uniform                       Likewise. Tells the compiler that all lanes hold the same value.
 //   keep_in_loop                  Likewise. Gives its argument, but nothing made from that leaves the loop.
 //   dot4, dot2                    Four signed bytes, or two halves, accumulated in 32 bits.
+//   first_dot4                    As dot4, for a starting value that is needed again.
+//   mask_and_set                  (value & mask) | bits, in one instruction.
 //   pick_bytes<a, b, c, d>        Bytes 0-3 come from `low` and 4-7 from `high`.
 //   look_up_nibbles               Eight such bytes, for the nibbles of a word, each below 8. Nibble n's is
 //                                 byte looked_up_byte(n) of the result.
@@ -106,19 +108,22 @@ RUDDLE_INLINE bool arrives_last(Word* counter, int blocks) {
   return true;
 }
 
-// A whole block copies up to `bytes` from global to shared memory, with other work between start and finish.
-// A sync_block after finish makes the copy visible.
-template <int bytes, int threads>
+// A block's threads, or a wave's, copy up to `bytes` from global to shared memory, with other work between
+// start and finish. A sync_block after finish makes the copy visible. The source is runs of `run` bytes,
+// `stride` apart.
+template <int bytes, int threads, int run = bytes, int stride = run>
 class SharedCopy {
  public:
   RUDDLE_INLINE void start(char* shared, const char* global, int count = bytes) {
     destination_ = shared;
     count_ = count;
     for_each_piece([&](int piece, int offset) RUDDLE_INLINE_LAMBDA {
+      static_assert(run == stride || run % (16 * threads) == 0);
+      const char* source = global + offset + piece * 16 * threads / run * (stride - run);
       if constexpr (kHasAsyncCopy) {
-        start_async_copy(shared + offset, global + offset);
+        start_async_copy(shared + offset, source);
       } else {
-        pieces_[piece] = load<Word4>(global + offset);
+        pieces_[piece] = load<Word4>(source);
       }
     });
   }
@@ -139,7 +144,7 @@ class SharedCopy {
   RUDDLE_INLINE void for_each_piece(Visit visit) const {
     RUDDLE_UNROLL
     for (int piece = 0; piece < kPieces; ++piece) {
-      const int offset = (piece * threads + thread_index()) * 16;
+      const int offset = (piece * threads + (threads == kWaveSize ? lane_index() : thread_index())) * 16;
       if ((piece + 1) * threads * 16 <= count_) {
         visit(piece, offset);
       } else {

@@ -2,7 +2,8 @@
 //
 //   quad_offset(column, quad)                   Where a quad goes within a column operand.
 //   add_half_products(sums, rows, operand)      f16 operands, 16 values of k.
-//   byte_products<part>(sums, rows, operand)    int8 operands, 32 values of k or half of them.
+//   byte_products(sums, rows, operand)          int8 operands, 32 values of k: as one sum or one for each
+//                                               half, starting from kProductBias.
 #pragma once
 
 #include "backends/gpu/kernels/primitives/tile_portable.h"

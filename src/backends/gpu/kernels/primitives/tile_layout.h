@@ -13,6 +13,9 @@ namespace ruddle::gpu {
 // Which bytes of each quad an integer product takes.
 enum class GroupPart { kFirstHalf, kSecondHalf, kWhole };
 
+// Integer sums start from this float's bits. They then read as it plus the sum, which saves a conversion.
+inline constexpr float kProductBias = 0x1.8p23F;
+
 template <int lane_rows, int lane_quads>
 struct TileLayout {
   static constexpr int kLaneRows = lane_rows;
@@ -91,13 +94,21 @@ struct MatrixTile : Unit {
     for (int i = 0; i < n; ++i) Unit::multiply_halves(sums[i], rows[i], columns);
   }
 
-  template <GroupPart group_part, int n>
-  RUDDLE_INLINE static void byte_products(Sums<int> (&sums)[n], const Rows (&rows)[n], const char* operand) {
+  template <int spans, int n>
+  RUDDLE_INLINE static void byte_products(Sums<int> (&sums)[spans][n], const Rows (&rows)[n],
+                                          const char* operand) {
     const auto columns = Unit::load_columns(operand);
     RUDDLE_UNROLL
     for (int i = 0; i < n; ++i) {
-      sums[i] = {};
-      Unit::template multiply_bytes<group_part>(sums[i], rows[i], columns);
+      for (auto& span : sums) {
+        for (auto& row : span[i].of_row) row = bits_as<int>(kProductBias);
+      }
+      if constexpr (spans == 1) {
+        Unit::template multiply_bytes<GroupPart::kWhole>(sums[0][i], rows[i], columns);
+      } else {
+        Unit::template multiply_bytes<GroupPart::kFirstHalf>(sums[0][i], rows[i], columns);
+        Unit::template multiply_bytes<GroupPart::kSecondHalf>(sums[1][i], rows[i], columns);
+      }
     }
   }
 };

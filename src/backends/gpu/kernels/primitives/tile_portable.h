@@ -17,14 +17,14 @@ struct PortableTile : TileLayout<1, 4> {
     });
   }
 
-  template <GroupPart group_part, int n>
-  RUDDLE_INLINE static void byte_products(Sums<int> (&sums)[n], const Rows (&rows)[n], const char* operand) {
-    RUDDLE_UNROLL
-    for (int i = 0; i < n; ++i) sums[i] = {};
+  template <int spans, int n>
+  RUDDLE_INLINE static void byte_products(Sums<int> (&sums)[spans][n], const Rows (&rows)[n],
+                                          const char* operand) {
     for_each_word<n>(operand, [&](int i, int column, int word, Word value) RUDDLE_INLINE_LAMBDA {
-      if (!takes_half(group_part, word % 2)) return;
-      sums[i].of_row[0][column] =
-          dot4(rows[i].quads[0][word / 2][word % 2], value, sums[i].of_row[0][column]);
+      auto& sum = sums[word % spans][i].of_row[0];
+      const Word own = rows[i].quads[0][word / 2][word % 2];
+      sum[column] =
+          word < spans ? first_dot4(own, value, bits_as<int>(kProductBias)) : dot4(own, value, sum[column]);
     });
   }
 
