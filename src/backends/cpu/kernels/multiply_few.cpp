@@ -109,8 +109,8 @@ RUDDLE_INLINE void add_stretch(const Block* blocks, const ProjectionInput& input
 
 template <class Block, int rows>
 [[gnu::noinline]] void multiply_rows(const WeightTile& tile, const ProjectionInput input, float* products) {
-  // Long rows of activations outgrow the L1 cache, so where registers allow, two channels share each load.
-  constexpr int kTogether = rows <= kLanes / 8 && !HasGrid<Block> ? 2 : 1;
+  // Long rows of activations outgrow the L1 cache, so with AVX-512's registers two channels share a load.
+  constexpr int kTogether = rows <= 2 && kLanes == 16 && !HasGrid<Block> ? 2 : 1;
   constexpr int kBytes = kStretchBytes<Block>;
   const int stretches = ceil_div(tile.columns, kStretchOf<Block>);
   const size_t far_ahead = kFarAhead + (kTogether - 1) * tile.row_bytes;
