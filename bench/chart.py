@@ -75,8 +75,9 @@ def curves(chart: Chart, height: int) -> Iterator[str]:
     for name, values in sorted(chart.curves.items(), key=lambda curve: -curve[1][-1]):
         points = [at(*point) for point in zip(chart.depths, values, strict=True)]
         label_y = max(points[-1][1], label_y + 14)
-        yield line([*points, (right + 14, label_y)], colours[name], 2)
-        yield text(right + 18, label_y + 4, name)
+        yield line(points, colours[name], 2)
+        yield line([(right + 8, label_y), (right + 16, label_y)], colours[name], 8)
+        yield text(right + 20, label_y + 4, name)
 
 
 def draw(chart: Chart) -> str:

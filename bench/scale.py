@@ -27,6 +27,7 @@ from typing import Any
 
 import gguf
 import numpy as np
+from engines import BUILT_RUDDLE
 
 Json = dict[str, Any]
 WIDTH, WINDOW, CONTEXT = 32, 32, 131_072
@@ -296,7 +297,7 @@ def main() -> None:
     parser.add_argument("--templates", type=Path, nargs="*", default=[], help="chat templates to try too")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--match", default="", help="only rows whose names match this regular expression")
-    parser.add_argument("--ruddle", type=Path, default=Path(__file__).parent.parent / "build" / "ruddle")
+    parser.add_argument("--ruddle", type=Path, default=BUILT_RUDDLE)
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
