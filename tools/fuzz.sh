@@ -17,7 +17,7 @@ fuzz() {
   mkdir -p "$folder/corpus"
   # These name every filter and method, which the fuzzer would hardly guess.
   if [[ $1 == jinja ]]; then split -l 1 tests/python/text/jinja_snippets.txt "$folder/corpus/snippet-"; fi
-  if RUDDLE_FUZZ_TARGET=$1 build-fuzz/ruddle-fuzz "-max_total_time=$seconds" -max_len=2048 -timeout=120 \
+  if RUDDLE_FUZZ_TARGET=$1 build-fuzz/ruddle-fuzz "-max_total_time=$seconds" -max_len=6000 -timeout=120 \
     -rss_limit_mb=4096 "-artifact_prefix=$folder/" "$folder/corpus" "tests/fuzz/inputs/$1" 2>"$folder/log"; then
     echo "$1: $(tail -n 1 "$folder/log")"
   else

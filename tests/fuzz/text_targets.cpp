@@ -86,6 +86,7 @@ void tokenizer(std::string_view input) {
   for (const TokenId token : tokens) bytes += chosen.bytes(token, true);
   // SentencePiece takes its own mark for a space.
   RUDDLE_INVARIANT(bytes == input || input.find("\u2581") != std::string_view::npos);
+  RUDDLE_INVARIANT(chosen.fewest_tokens(MarkedText(std::string(input))) <= tokens.size());
   RUDDLE_INVARIANT(is_utf8(chosen.decode(tokens)));
   RUDDLE_INVARIANT(is_utf8(kWordPieces.decode(kWordPieces.encode(input))));
   RUDDLE_INVARIANT(is_utf8(normalize_nfc(input)) == is_utf8(input));
